@@ -1,0 +1,17 @@
+//! What every layer of plait needs: errors, settings, time, slabs and OS wrappers.
+//!
+//! This crate is internal. Its API may change in any release; use the `plait` crate.
+
+pub mod clock;
+mod error;
+pub mod os;
+pub mod slab;
+
+pub use error::{Error, ErrorKind, Result};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex even if a thread panicked while holding it: one panic must not spread.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
