@@ -4,7 +4,9 @@
 
 pub mod clock;
 mod error;
+pub mod log;
 pub mod os;
+pub mod settings;
 pub mod slab;
 
 pub use error::{Error, ErrorKind, Result};

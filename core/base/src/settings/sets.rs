@@ -1,0 +1,127 @@
+//! The settings that are lists: transports and network interfaces.
+
+use super::kinds::Kind;
+use super::{Parsed, names};
+
+const TRANSPORTS: [&str; 3] = ["self", "shm", "tcp"];
+const SHM_ALIASES: [&str; 7] = ["sm", "mm", "posix", "sysv", "cma", "knem", "xpmem"];
+
+/// The transports that may be used. Never empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TransportSet([bool; TRANSPORTS.len()]);
+
+impl TransportSet {
+    /// Whether the transport `"self"`, `"shm"` or `"tcp"` may be used.
+    pub fn contains(&self, name: &str) -> bool {
+        self.names().any(|enabled| enabled == name)
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        TRANSPORTS.into_iter().zip(self.0).filter_map(|(name, enabled)| enabled.then_some(name))
+    }
+
+    /// The set of the `listed` results of [`transport_named`], or of all others if `negated`.
+    pub(super) fn select(negated: bool, listed: &[&str]) -> Parsed<Self> {
+        let all = listed.contains(&"all");
+        let set = Self(TRANSPORTS.map(|name| (all || listed.contains(&name)) != negated));
+        if set.names().next().is_none() {
+            return Err("it leaves no transport that plait has".into());
+        }
+        Ok(set)
+    }
+}
+
+/// Our own word for a transport, one of its aliases, or `all`.
+pub(super) fn transport_named(name: &str) -> Option<&'static str> {
+    let is = |known: &&str| known.eq_ignore_ascii_case(name);
+    TRANSPORTS.into_iter().chain(["all"]).find(is).or(SHM_ALIASES.iter().any(is).then_some("shm"))
+}
+
+pub(super) struct Transports;
+
+impl Kind<TransportSet> for Transports {
+    fn parse(&self, text: &str) -> Parsed<TransportSet> {
+        let (negated, items) = split_list(text)?;
+        let named = |item| {
+            transport_named(item).ok_or_else(|| names::unknown("transport", item, TRANSPORTS))
+        };
+        TransportSet::select(negated, &items.into_iter().map(named).collect::<Parsed<Vec<_>>>()?)
+    }
+
+    fn format(&self, set: &TransportSet) -> String {
+        if set.0.contains(&false) {
+            set.names().collect::<Vec<_>>().join(",")
+        } else {
+            "all".into()
+        }
+    }
+
+    fn accepted(&self) -> String {
+        format!("all, or a comma list from {}, with ^ in front to exclude", TRANSPORTS.join(", "))
+    }
+}
+
+/// The network interfaces that may be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceSet {
+    negated: bool,
+    names: Vec<String>,
+}
+
+impl DeviceSet {
+    /// Whether the interface may be used.
+    pub fn contains(&self, interface: &str) -> bool {
+        self.names.iter().any(|name| name == interface) != self.negated
+    }
+
+    /// Whether every interface may be used.
+    pub fn is_all(&self) -> bool {
+        self.negated && self.names.is_empty()
+    }
+}
+
+pub(super) struct Devices;
+
+impl Kind<DeviceSet> for Devices {
+    fn parse(&self, text: &str) -> Parsed<DeviceSet> {
+        let (negated, items) = split_list(text)?;
+        match (items.iter().any(|item| item.eq_ignore_ascii_case("all")), negated) {
+            (true, true) => Err("it leaves no interface".into()),
+            (true, false) => Ok(DeviceSet { negated: true, names: Vec::new() }),
+            _ => Ok(DeviceSet { negated, names: items.into_iter().map(String::from).collect() }),
+        }
+    }
+
+    fn format(&self, set: &DeviceSet) -> String {
+        match (set.is_all(), set.negated) {
+            (true, _) => "all".into(),
+            (_, true) => format!("^{}", set.names.join(",")),
+            _ => set.names.join(","),
+        }
+    }
+
+    fn accepted(&self) -> String {
+        "all, or a comma list of interface names such as eth0,ib0, with ^ in front to exclude"
+            .into()
+    }
+}
+
+/// Splits a comma list, and says whether it starts with `^`.
+pub(super) fn split_list(text: &str) -> Parsed<(bool, Vec<&str>)> {
+    let negated = text.starts_with('^');
+    let mut items = Vec::new();
+    for item in text.split(',').map(str::trim) {
+        if item.starts_with('^') && !negated {
+            return Err("^ applies to the whole list, so it must come first".into());
+        }
+        let item = item.trim_start_matches('^').trim_start();
+        // Taken as part of a name, these would silently match nothing.
+        if item.contains(|c: char| c.is_whitespace() || ";\"'^*[]".contains(c)) {
+            return Err(format!("{item:?} is not one plain name"));
+        }
+        if !item.is_empty() {
+            items.push(item);
+        }
+    }
+    if items.is_empty() { Err("the list is empty".into()) } else { Ok((negated, items)) }
+}

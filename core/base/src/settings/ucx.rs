@@ -1,0 +1,66 @@
+//! UCX's variables, translated so that existing job scripts keep working.
+
+use super::Parsed;
+use super::kinds::{Kind, SizeOrAuto};
+use super::sets::{TransportSet, Transports, split_list, transport_named};
+
+/// A UCX variable that stands in for a setting that nothing else sets.
+pub(super) struct Fallback {
+    pub variable: &'static str,
+    pub setting: &'static str,
+    /// Rewrites UCX's value in the setting's own syntax.
+    pub translate: fn(&str) -> Parsed<String>,
+}
+
+pub(super) const FALLBACKS: [Fallback; 4] = [
+    Fallback { variable: "UCX_TLS", setting: "transports", translate: transports },
+    Fallback { variable: "UCX_NET_DEVICES", setting: "net_devices", translate: |s| Ok(s.into()) },
+    Fallback { variable: "UCX_RNDV_THRESH", setting: "rndv_threshold", translate: threshold },
+    Fallback { variable: "UCX_LOG_LEVEL", setting: "log_level", translate: log_level },
+];
+
+/// Scripts exclude these to avoid one troublesome mechanism, not to give up shared memory.
+const SHM_MECHANISMS: [&str; 4] = ["cma", "knem", "xpmem", "sysv"];
+
+fn transports(text: &str) -> Parsed<String> {
+    let text = text.to_ascii_lowercase();
+    let (negated, items) = split_list(&text)?;
+    // UCX gains transports through plug-ins, so no name can be called a mistake.
+    let listed: Vec<_> = items
+        .into_iter()
+        .map(|item| item.trim_start_matches('\\').trim_end_matches(":aux"))
+        .filter(|name| !(negated && SHM_MECHANISMS.contains(name)))
+        .filter_map(transport_named)
+        .collect();
+    Ok(Transports.format(&TransportSet::select(negated, &listed)?))
+}
+
+/// UCX can have one threshold within a host and another between hosts. We have one, and take the
+/// smaller. If either is left to `auto` so is ours, since the other was not meant for every path.
+fn threshold(text: &str) -> Parsed<String> {
+    let (mut intra, mut inter, mut both) = (None, None, None);
+    for part in text.to_ascii_lowercase().split(',') {
+        let (slot, size) = match part.split_once(':').map(|(scope, size)| (scope.trim(), size)) {
+            Some(("intra", size)) => (&mut intra, size),
+            Some(("inter", size)) => (&mut inter, size),
+            Some((scope, _)) => return Err(format!("{scope:?} is neither intra nor inter")),
+            None => (&mut both, part),
+        };
+        if slot.replace(SizeOrAuto.parse(size.trim())?).is_some() {
+            return Err("it gives two sizes for the same thing".into());
+        }
+    }
+    let sizes = intra.or(both).flatten().zip(inter.or(both).flatten());
+    Ok(SizeOrAuto.format(&sizes.map(|(intra, inter)| intra.min(inter))))
+}
+
+fn log_level(text: &str) -> Parsed<String> {
+    let text = text.to_ascii_lowercase();
+    let level = match text.strip_prefix("trace_").unwrap_or(&text) {
+        "fatal" => "error",
+        "diag" => "warn",
+        "req" | "data" | "async" | "func" | "poll" | "print" => "trace",
+        _ => &text,
+    };
+    Ok(level.into())
+}
