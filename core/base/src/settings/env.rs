@@ -70,3 +70,6 @@ fn advice(name: &str) -> String {
     }
     names::advice(name, variable_for)
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,51 @@
+//! The `log_level` setting. A subscriber is global, so each case runs in a process of its own.
+
+use std::process::{Command, Stdio};
+use std::{env, io};
+
+use plait_base::settings::Settings;
+
+/// Runs `child` and gives its process id and what it wrote to stderr.
+fn run(level: &str, stderr: Stdio) -> (u32, String) {
+    let child = Command::new(env::current_exe().unwrap())
+        .args(["--exact", "child", "--ignored", "--nocapture"])
+        .env("PLAIT_LOG_LEVEL", level)
+        .stdout(Stdio::null())
+        .stderr(stderr)
+        .spawn()
+        .unwrap();
+    let (pid, output) = (child.id(), child.wait_with_output().unwrap());
+    assert!(output.status.success(), "{output:?}");
+    (pid, String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+#[ignore = "the other tests run this in a child process"]
+fn child() {
+    // SAFETY: no handler is installed. This is how a C program starts.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    plait_base::log::init(Settings::from_env().unwrap().values().log_level);
+    // The first subscriber stays.
+    if tracing::dispatcher::has_been_set() {
+        plait_base::log::init(Some(tracing::Level::TRACE));
+    }
+    tracing::info!("shown");
+    tracing::debug!("hidden");
+}
+
+#[test]
+fn off_prints_nothing() {
+    assert_eq!(run("off", Stdio::piped()).1, "");
+}
+
+#[test]
+fn lines_carry_the_pid() {
+    let (pid, text) = run("info", Stdio::piped());
+    assert!(text.contains(&format!("[{pid}]")) && text.ends_with("shown\n"), "{text}");
+}
+
+#[test]
+fn a_stderr_with_no_reader_is_harmless() {
+    let (_, writer) = io::pipe().unwrap();
+    run("info", writer.into());
+}
