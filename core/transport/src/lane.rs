@@ -1,0 +1,206 @@
+//! The trait behind which every transport stands.
+
+use crate::{Attributes, Bytes, Span};
+use plait_base::Result;
+
+/// A body of up to this many bytes is never cut: a lane takes all of it or nothing.
+pub const WHOLE_FRAME: usize = 40;
+
+/// The two words at the front of every frame. Their meaning is the protocol's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head(pub u64, pub u64);
+
+/// What follows the head of a frame to send.
+#[derive(Clone, Copy, Debug)]
+pub struct Body {
+    /// Bytes that the lane copies before `send` returns.
+    pub prefix: Bytes,
+    /// The bytes after those, which a lane that [borrows](Attributes::borrows) may read later.
+    pub data: Span,
+}
+
+impl Body {
+    /// How many bytes there are in all.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.prefix.len + self.data.len
+    }
+
+    /// The first `len` bytes, as two runs of host memory.
+    #[inline]
+    pub fn runs(&self, len: usize) -> [Bytes; 2] {
+        let prefix = self.prefix.take(len);
+        [prefix, self.data.bytes().take(len - prefix.len)]
+    }
+
+    /// Copies the first `len` bytes to `to`.
+    ///
+    /// # Safety
+    /// The body must be readable, and `len` bytes at `to` writable.
+    #[inline(always)]
+    pub unsafe fn copy_to(&self, to: *mut u8, len: usize) {
+        let [prefix, data] = self.runs(len);
+        // SAFETY: the two runs add up to at most `len` bytes.
+        unsafe {
+            prefix.copy_to(to);
+            data.copy_to(to.add(prefix.len));
+        }
+    }
+}
+
+/// A point in a lane's outgoing work. Tickets finish in order, and ticket 0 is always finished.
+pub type Ticket = u64;
+
+/// What a lane took on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sent {
+    /// How many bytes: at least one if any were offered.
+    pub len: usize,
+    /// When this is finished the bytes are handed over and their memory is free.
+    pub ticket: Ticket,
+}
+
+/// A frame that has arrived, or begun to.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame {
+    /// The head, copied out.
+    pub head: Head,
+    /// The body, valid until [`Lane::release`]. Untrusted, and the peer may still change it.
+    pub body: Bytes,
+    /// The body's stage: see [`Frame::is_offer`] and [`Frame::is_placed`].
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Whole,
+    Offer,
+    Placed,
+}
+
+impl Frame {
+    /// A frame whose body lies in the lane.
+    #[inline]
+    pub fn whole(head: Head, body: Bytes) -> Self {
+        Self { head, body, stage: Stage::Whole }
+    }
+
+    /// Notice of a frame whose `len` bytes are still arriving.
+    pub fn offer(head: Head, len: usize) -> Self {
+        Self { head, body: Bytes { addr: std::ptr::null(), len }, stage: Stage::Offer }
+    }
+
+    /// A frame whose `len` bytes went where [`Lane::place`] said.
+    pub fn placed(head: Head, len: usize) -> Self {
+        Self { stage: Stage::Placed, ..Self::offer(head, len) }
+    }
+
+    /// Whether the body can be read.
+    #[inline]
+    pub fn is_whole(&self) -> bool {
+        self.stage == Stage::Whole
+    }
+
+    /// Whether this only gives notice of the next frame, with its head and length, so that the
+    /// caller may [place](Lane::place) it. Either way the frame follows.
+    pub fn is_offer(&self) -> bool {
+        self.stage == Stage::Offer
+    }
+
+    /// Whether the body has gone where [`Lane::place`] said.
+    pub fn is_placed(&self) -> bool {
+        self.stage == Stage::Placed
+    }
+}
+
+/// An ordered, reliable stream of frames to and from one peer. No call blocks.
+pub trait Lane {
+    /// The transport's attributes.
+    fn attributes(&self) -> &Attributes;
+
+    /// Sends one frame with `head` and as much of `body` as suits the lane; `None` if it has no
+    /// room. A lane that has failed has no room, and [`recv`](Self::recv) says why.
+    ///
+    /// # Safety
+    /// The body must be readable and, if the lane borrows, its data must stay so until the ticket
+    /// is finished or [`shut`](Self::shut) returns true.
+    unsafe fn send(&mut self, head: Head, body: &Body) -> Option<Sent>;
+
+    /// Pushes out what the lane holds, and returns the last ticket that is finished.
+    fn flush(&mut self) -> Ticket {
+        0
+    }
+
+    /// The next frame. A failure comes only after every frame that arrived before it.
+    /// `None` may also mean that the lane needs a [`release`](Self::release) first.
+    fn recv(&mut self) -> Result<Option<Frame>>;
+
+    /// Receives the body of the frame just [offered](Frame::is_offer) straight into `to`.
+    ///
+    /// # Safety
+    /// `to` must have the offer's length, and stay writable until the frame arrives or
+    /// [`shut`](Self::shut) returns true.
+    unsafe fn place(&mut self, _to: Span) {}
+
+    /// Ends the validity of every body received so far, and gives their room back to the peer.
+    fn release(&mut self);
+
+    /// Asks for a wake-up at the next frame or failure and, if `blocked`, when there is new room
+    /// or a ticket finishes. Returns false if that may have happened already: poll again.
+    fn park(&mut self, blocked: bool) -> bool;
+
+    /// Tells a parked lane that it is being polled again.
+    fn unpark(&mut self) {}
+
+    /// Tells the lane that its wake-up came.
+    fn woken(&mut self) {}
+
+    /// Ends the connection. Returns true once neither lane nor peer will change our memory or use
+    /// what they read from it; until then, call again after each wake-up. Received bodies stay
+    /// valid until the lane is dropped.
+    fn shut(&mut self) -> bool;
+
+    /// Copies between buffers, if this lane can make them.
+    fn direct(&mut self) -> Option<&mut dyn Direct> {
+        None
+    }
+}
+
+/// How a peer names memory that was exposed to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// The address in its owner's process.
+    pub addr: u64,
+    /// The memory domain's key for it.
+    pub key: u64,
+}
+
+/// Which way a direct copy goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the peer's memory to ours.
+    Read,
+    /// From our memory to the peer's.
+    Write,
+}
+
+/// Copies straight between our memory and the peer's. Any call may fail without failing the lane.
+pub trait Direct {
+    /// Registers `span`, sets its region, and lets the peer reach it.
+    ///
+    /// # Safety
+    /// The memory must stay valid until [`conceal`](Self::conceal), or until [`Lane::shut`]
+    /// returns true.
+    unsafe fn expose(&mut self, span: &mut Span) -> Result<Remote>;
+
+    /// Undoes [`expose`](Self::expose), once the peer has said that it is done with the memory.
+    fn conceal(&mut self, span: Span);
+
+    /// Copies the first bytes, perhaps not all, between exposed `local` memory and `remote`.
+    /// A frame sent after a write arrives after the written bytes.
+    ///
+    /// # Safety
+    /// `local` must be valid for the copy until the ticket is finished. On a lane to this same
+    /// process, so must `remote`.
+    unsafe fn copy(&mut self, way: Direction, local: Span, remote: Remote) -> Result<Sent>;
+}

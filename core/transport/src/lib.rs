@@ -1,0 +1,21 @@
+//! The byte movers of plait, and the making of connections between them.
+//!
+//! A [`Lane`] carries frames, in order, to one peer, and knows nothing of what they mean. A
+//! [`Port`] is one worker's source of lanes and the place where it sleeps. The [`Service`] thread
+//! makes connections for all ports of a context.
+//!
+//! This crate is internal. Its API may change in any release; use the `plait` crate.
+
+mod attributes;
+mod lane;
+mod memory;
+mod own;
+
+pub use attributes::{Attributes, DomainAttributes};
+pub use lane::{Body, Direct, Direction, Frame, Head, Lane, Remote, Sent, Ticket, WHOLE_FRAME};
+pub use memory::{Bytes, MemoryType, Region, Span};
+
+/// A lane whose frames come back to itself.
+pub fn own_lane() -> Box<dyn Lane> {
+    Box::<own::OwnLane>::default()
+}

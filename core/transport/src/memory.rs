@@ -1,0 +1,125 @@
+//! Memory as the engine sees it: addresses and lengths, never slices.
+//!
+//! A slice would promise that nobody else writes the bytes, and a peer or a device may.
+
+use std::num::NonZeroU64;
+use std::ptr::{self, NonNull};
+
+/// Where memory lives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemoryType {
+    /// Ordinary memory that the processor reads and writes.
+    #[default]
+    Host,
+}
+
+/// A memory domain's name for a registration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Region(pub NonZeroU64);
+
+/// A run of an operation's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    /// The first byte.
+    pub addr: *mut u8,
+    /// How many bytes.
+    pub len: usize,
+    /// The registration that covers them, if any.
+    pub region: Option<Region>,
+    /// Where they live.
+    pub memory: MemoryType,
+}
+
+impl Span {
+    /// No memory.
+    pub const EMPTY: Self = Self::host(NonNull::dangling().as_ptr(), 0);
+
+    /// Unregistered host memory.
+    #[inline]
+    pub const fn host(addr: *mut u8, len: usize) -> Self {
+        Self { addr, len, region: None, memory: MemoryType::Host }
+    }
+
+    /// At most `len` bytes from `offset` on, which must not lie past the end.
+    #[inline]
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        Self { addr: self.addr.wrapping_add(offset), len: len.min(self.len - offset), ..self }
+    }
+
+    /// The same bytes, for the processor to read.
+    #[inline]
+    pub fn bytes(self) -> Bytes {
+        match self.memory {
+            MemoryType::Host => Bytes { addr: self.addr, len: self.len },
+        }
+    }
+}
+
+/// Host memory to read, which a peer may be writing meanwhile.
+#[derive(Clone, Copy, Debug)]
+pub struct Bytes {
+    /// The first byte.
+    pub addr: *const u8,
+    /// How many bytes.
+    pub len: usize,
+}
+
+impl Bytes {
+    /// No bytes.
+    pub const EMPTY: Self = Self::of(&[]);
+
+    /// The bytes of a slice, which the caller keeps alive.
+    #[inline]
+    pub const fn of(slice: &[u8]) -> Self {
+        Self { addr: slice.as_ptr(), len: slice.len() }
+    }
+
+    /// The first `len` bytes, or all if there are fewer.
+    #[inline]
+    pub fn take(self, len: usize) -> Self {
+        Self { addr: self.addr, len: self.len.min(len) }
+    }
+
+    /// What follows the first `len` bytes, if anything.
+    #[inline]
+    pub fn skip(self, len: usize) -> Self {
+        let len = len.min(self.len);
+        Self { addr: self.addr.wrapping_add(len), len: self.len - len }
+    }
+
+    /// Copies the bytes to `to`.
+    ///
+    /// # Safety
+    /// The bytes must be readable, and as many at `to` writable and apart from them.
+    #[inline(always)]
+    pub unsafe fn copy_to(self, to: *mut u8) {
+        let Self { addr, len } = self;
+        // SAFETY: every access lies within the first `len` bytes of either side.
+        unsafe {
+            // A call to memcpy would be a tenth of the cost of a small message.
+            if (8..=16).contains(&len) {
+                let first = addr.cast::<u64>().read_unaligned();
+                let last = addr.add(len - 8).cast::<u64>().read_unaligned();
+                to.cast::<u64>().write_unaligned(first);
+                to.add(len - 8).cast::<u64>().write_unaligned(last);
+            } else if len != 0 {
+                ptr::copy_nonoverlapping(addr, to, len);
+            }
+        }
+    }
+
+    /// Appends the bytes to `to`.
+    ///
+    /// # Safety
+    /// The bytes must be readable and lie outside `to`.
+    #[inline]
+    pub unsafe fn append_to(self, to: &mut Vec<u8>) {
+        to.reserve(self.len);
+        // SAFETY: the room was just reserved, and the copy fills it.
+        unsafe {
+            self.copy_to(to.as_mut_ptr().add(to.len()));
+            to.set_len(to.len() + self.len);
+        }
+    }
+}
