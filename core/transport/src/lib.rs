@@ -10,10 +10,13 @@ mod attributes;
 mod lane;
 mod memory;
 mod own;
+#[allow(dead_code, unused_imports)]
+mod service;
 
 pub use attributes::{Attributes, DomainAttributes};
 pub use lane::{Body, Direct, Direction, Frame, Head, Lane, Remote, Sent, Ticket, WHOLE_FRAME};
 pub use memory::{Bytes, MemoryType, Region, Span};
+pub use service::Service;
 
 /// A lane whose frames come back to itself.
 pub fn own_lane() -> Box<dyn Lane> {

@@ -1,0 +1,87 @@
+//! The service thread: one per context, for what cannot wait for the application.
+//!
+//! It runs async tasks on a small executor and sleeps in epoll when none is ready. Other threads
+//! reach it only through a [`Spawner`] or a task's waker.
+
+mod executor;
+mod inbox;
+mod notify;
+#[cfg(test)]
+mod tests;
+mod time;
+mod watched;
+
+pub(crate) use executor::Task;
+pub(crate) use inbox::Spawner;
+pub(crate) use notify::Notify;
+pub(crate) use time::{race, sleep, timeout};
+pub(crate) use watched::Watched;
+
+use inbox::Inbox;
+use plait_base::os::{Epoll, Lineage, barrier};
+use plait_base::settings::Values;
+use plait_base::{Error, Result};
+use std::mem::{self, MaybeUninit};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+/// A context's service thread. Dropping it cancels every task and joins the thread.
+pub struct Service {
+    pub(crate) values: Values,
+    /// Whether [`barrier::fence_all`] reaches this process.
+    pub(crate) enlisted: bool,
+    pub(crate) spawner: Spawner,
+    pub(crate) lineage: Lineage,
+    running: Option<(Arc<Inbox>, JoinHandle<()>)>,
+}
+
+impl Service {
+    /// Starts the thread.
+    pub fn start(values: &Values) -> Result<Arc<Self>> {
+        // Enlisting is far quicker while the process has one thread.
+        let enlisted = barrier::enlist();
+        let epoll = Epoll::new()?;
+        let inbox = Arc::new(Inbox::new()?);
+        epoll.add(&inbox.bell, executor::BELL, false)?;
+        let spawner = Spawner::new(&inbox);
+        let theirs = inbox.clone();
+        let builder = thread::Builder::new().name("plait-service".into());
+        let thread = with_signals_blocked(|| builder.spawn(move || executor::run(epoll, &theirs)))
+            .map_err(|cause| Error::os("start the service thread", cause))?;
+        Ok(Arc::new(Self {
+            values: values.clone(),
+            enlisted,
+            spawner,
+            lineage: Lineage::current(),
+            running: Some((inbox, thread)),
+        }))
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        let Some((inbox, thread)) = self.running.take() else { return };
+        if self.lineage.is_inherited() {
+            // The thread does not exist here, and it may have held the inbox's lock at the fork.
+            return mem::forget((inbox, thread));
+        }
+        inbox.stop();
+        if thread.thread().id() != thread::current().id() {
+            _ = thread.join();
+        }
+    }
+}
+
+/// A new thread inherits its maker's mask, so it never has a moment in which to take a signal.
+fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let spawned = spawn();
+    // SAFETY: `before` was filled in above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    spawned
+}
