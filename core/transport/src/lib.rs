@@ -12,6 +12,8 @@ mod memory;
 mod own;
 #[allow(dead_code, unused_imports)]
 mod service;
+#[allow(dead_code, unused_imports)]
+mod shm;
 
 pub use attributes::{Attributes, DomainAttributes};
 pub use lane::{Body, Direct, Direction, Frame, Head, Lane, Remote, Sent, Ticket, WHOLE_FRAME};

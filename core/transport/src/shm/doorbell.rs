@@ -27,25 +27,16 @@ impl Doorbell {
         false
     }
 
-    /// Tells the peer that the connection is over, while still hearing from it.
+    /// Tells the peer that we will never read its chunks again, while still hearing from it.
+    /// Shutting a lane does not do this, since a body that was lent outlives that.
     pub fn hang_up(&self) {
         _ = net::shutdown(&self.0, Shutdown::Write);
     }
 
-    /// Whether the peer has hung up or died.
+    /// Whether the peer has dropped its lane or died.
     pub fn has_hung_up(&self) -> bool {
-        self.state().intersects(PollFlags::RDHUP | PollFlags::HUP)
-    }
-
-    /// Whether the peer has let go of the socket altogether.
-    pub fn is_closed(&self) -> bool {
-        // Only a closed socket stops queueing what it was sent; see `probe`.
-        self.has_hung_up() && self.unread_by_peer() == 0
-    }
-
-    fn state(&self) -> PollFlags {
         let mut fds = [PollFd::new(&self.0, PollFlags::RDHUP)];
         _ = rustix::io::retry_on_intr(|| poll(&mut fds, Some(&Timespec::default())));
-        fds[0].revents()
+        fds[0].revents().intersects(PollFlags::RDHUP | PollFlags::HUP)
     }
 }

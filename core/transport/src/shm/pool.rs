@@ -3,6 +3,7 @@
 use super::doorbell::Doorbell;
 use super::ring::{Memory, Word};
 use super::segment::RingMemory;
+use plait_base::clock::{self, Nanos};
 use plait_base::os::{Fd, Mapping};
 use plait_base::slab::Slab;
 use plait_base::{Error, Result, lock};
@@ -16,7 +17,9 @@ pub const CHUNK_BYTES: usize = 32 << 10;
 /// Chunks in a pool. Only those that have been used take memory.
 pub const CHUNKS: usize = 512;
 /// Chunks that one lane may have in flight, so that a stalled peer cannot take them all.
-const LANE_CHUNKS: usize = 16;
+pub const LANE_CHUNKS: usize = 16;
+/// How often a worker that goes to sleep looks whether its orphans' peers are done.
+const SWEEP_PERIOD_NS: Nanos = 50_000_000;
 
 /// The memory of a worker's pool, and the descriptor that its peers get.
 pub struct PoolMemory {
@@ -56,6 +59,7 @@ pub struct Pool {
     accounts: Slab<Account>,
     /// Accounts of dropped lanes whose peers may yet read their chunks.
     orphans: Vec<(u32, Rc<Doorbell>)>,
+    next_sweep: Nanos,
 }
 
 struct Account {
@@ -91,7 +95,7 @@ pub enum Lease {
 impl Pool {
     pub fn new(memory: Arc<PoolMemory>) -> Self {
         let free = (0..CHUNKS as u16).rev().collect();
-        Self { memory, free, accounts: Slab::default(), orphans: Vec::new() }
+        Self { memory, free, accounts: Slab::default(), orphans: Vec::new(), next_sweep: 0 }
     }
 
     pub fn open_account(&mut self, ring: RingMemory) -> u32 {
@@ -126,6 +130,11 @@ impl Pool {
         if !account.leases.is_empty() {
             account.reclaim(account.consumed(), &mut self.free);
         }
+        // An orphan also holds a descriptor, which should not wait for the next connection.
+        if !self.orphans.is_empty() && clock::coarse() >= self.next_sweep {
+            self.next_sweep = clock::coarse() + SWEEP_PERIOD_NS;
+            self.sweep_orphans();
+        }
     }
 
     /// Ends a lane's account once its peer has read everything or hung up.
@@ -137,8 +146,8 @@ impl Pool {
     fn sweep_orphans(&mut self) {
         self.orphans.retain(|(index, peer)| {
             let account = &mut self.accounts[*index];
-            // A peer that only shut its lane may still hold a lent body; one that closed it cannot.
-            let consumed = if peer.is_closed() { u64::MAX } else { account.consumed() };
+            // A peer that only shut its lane may still hold a lent body; one that dropped it cannot.
+            let consumed = if peer.has_hung_up() { u64::MAX } else { account.consumed() };
             account.reclaim(consumed, &mut self.free);
             !account.leases.is_empty() || self.accounts.remove(*index).is_none()
         });

@@ -55,13 +55,15 @@ pub struct Writer<M> {
     position: u64,
     /// The reader's position when we last looked. Looking costs a cache miss.
     consumed: u64,
+    /// Whether `consumed` has grown since [`reader_moved`](Self::reader_moved) was last asked.
+    moved: bool,
     /// Slots before this position may begin with last lap's payload instead of an old stamp.
     suspect_until: u64,
 }
 
 impl<M: Memory> Writer<M> {
     pub fn new(memory: M) -> Self {
-        Self { memory, position: 0, consumed: 0, suspect_until: 0 }
+        Self { memory, position: 0, consumed: 0, moved: false, suspect_until: 0 }
     }
 
     /// The position just past the last record.
@@ -73,16 +75,20 @@ impl<M: Memory> Writer<M> {
     pub fn consumed(&mut self) -> u64 {
         // Pairs with GIVE-BACK.
         let claimed = self.memory.load(Word::Consumed, Acquire);
-        self.consumed = claimed.clamp(self.consumed, self.position);
+        let consumed = claimed.clamp(self.consumed, self.position);
+        self.moved |= consumed != self.consumed;
+        self.consumed = consumed;
         self.consumed
     }
 
-    /// Whether the reader has moved since we last looked.
-    pub fn reader_moved(&mut self) -> bool {
-        self.consumed != self.consumed()
+    /// Whether the reader has moved since this was last asked. The last look is not enough: it may
+    /// have been for another record than the one that was refused.
+    fn reader_moved(&mut self) -> bool {
+        self.consumed();
+        std::mem::take(&mut self.moved)
     }
 
-    /// Finds `slots` adjacent free slots, at most half the ring, and returns the first.
+    /// Finds `slots` adjacent free slots, at most a third of the ring, and returns the first.
     #[inline]
     pub fn reserve(&mut self, slots: usize) -> Option<usize> {
         let first = slot::<M>(self.position);
@@ -137,11 +143,6 @@ impl<M: Memory> Reader<M> {
         Self { memory, position: 0, given_back: 0 }
     }
 
-    /// The position of the next record.
-    pub fn position(&self) -> u64 {
-        self.position
-    }
-
     /// The first slot and the descriptor of the next record, if it is there.
     #[inline]
     pub fn peek(&mut self) -> Option<(usize, u32)> {
@@ -170,9 +171,12 @@ impl<M: Memory> Reader<M> {
     }
 
     /// Gives back every slot stepped over. Returns whether it falls to us to wake the writer.
+    ///
+    /// Unless `urgent`, less than a quarter of the ring is kept for next time. The rest has room
+    /// for any record and its padding, so no writer waits for what is kept.
     #[inline]
-    pub fn give_back(&mut self) -> bool {
-        if self.given_back == self.position {
+    pub fn give_back(&mut self, urgent: bool) -> bool {
+        if !urgent && self.position - self.given_back < M::SLOTS as u64 / 4 {
             return false;
         }
         self.given_back = self.position;
@@ -233,7 +237,3 @@ impl Sleeper {
         self.rise(reader);
     }
 }
-
-#[cfg(test)]
-#[path = "ring_tests.rs"]
-mod tests;

@@ -1,0 +1,147 @@
+//! Copies straight between two processes, and the gates by which each can put a stop to them.
+
+use super::doorbell::Doorbell;
+use super::segment::Segment;
+use crate::{Direct, Direction, Remote, Sent, Span};
+use plait_base::{Error, Result, error};
+use std::io;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::fence;
+
+/// Set in a gate by its owner, for good, when it shuts its lane.
+const REVOKED: u64 = 1;
+/// Set in a gate by the peer while it writes to the owner's memory.
+const BUSY: u64 = 2;
+
+/// Our gate and the peer's.
+pub struct Gates {
+    segment: Segment,
+    doorbell: Rc<Doorbell>,
+    peer_pid: Option<i32>,
+    exposures: usize,
+}
+
+impl Gates {
+    pub fn new(segment: Segment, doorbell: Rc<Doorbell>, peer_pid: Option<i32>) -> Self {
+        Self { segment, doorbell, peer_pid, exposures: 0 }
+    }
+
+    pub fn can_copy(&self) -> bool {
+        self.peer_pid.is_some()
+    }
+
+    /// Voids the peer's reads from now on, and lets it begin no more writes.
+    pub fn revoke(&self) {
+        // REVOKE
+        self.segment.inbound.gate().fetch_or(REVOKED, SeqCst);
+    }
+
+    /// After [`revoke`](Self::revoke): whether a write to our memory may still be under way.
+    pub fn peer_is_writing(&self) -> bool {
+        // Pairs with LEAVE.
+        let busy = self.segment.inbound.gate().load(Acquire) & BUSY != 0;
+        busy && self.exposures > 0 && !self.doorbell.has_hung_up()
+    }
+
+    /// Whether the peer has shut its lane. If so, all its records can be seen.
+    pub fn peer_has_shut(&self) -> bool {
+        // Pairs with REVOKE.
+        self.segment.outbound.gate().load(Acquire) & REVOKED != 0
+    }
+
+    /// Fails unless the peer still vouches for its memory, and its process id is still its own.
+    fn check_peer(&self) -> Result<()> {
+        if self.peer_has_shut() || self.doorbell.has_hung_up() {
+            return Err(error!(PeerLost, "cannot reach the peer's memory: it closed or died"));
+        }
+        Ok(())
+    }
+}
+
+impl Direct for Gates {
+    unsafe fn expose(&mut self, span: &mut Span) -> Result<Remote> {
+        self.exposures += 1;
+        Ok(Remote { addr: span.addr.expose_provenance() as u64, key: 0 })
+    }
+
+    fn conceal(&mut self, _span: Span) {
+        self.exposures = self.exposures.saturating_sub(1);
+    }
+
+    unsafe fn copy(&mut self, way: Direction, local: Span, remote: Remote) -> Result<Sent> {
+        let pid = self.peer_pid.ok_or_else(|| error!(Unsupported, "direct copies are off"))?;
+        // SAFETY: the caller vouches for `local`.
+        let copy = || self.check_peer().and_then(|()| unsafe { transfer(way, pid, local, remote) });
+        let copied = match way {
+            Direction::Read => {
+                let copied = copy();
+                // An owner that revokes reuses its memory at once, so look only after reading.
+                fence(SeqCst);
+                self.check_peer().and(copied)
+            }
+            Direction::Write => {
+                let gate = self.segment.outbound.gate();
+                // Either this sees REVOKE, or the owner sees BUSY and waits.
+                gate.fetch_or(BUSY, SeqCst);
+                let copied = copy();
+                // LEAVE
+                if gate.fetch_and(!BUSY, SeqCst) & REVOKED != 0 {
+                    self.doorbell.ring();
+                }
+                copied
+            }
+        };
+        copied.map(|len| Sent { len, ticket: 0 })
+    }
+}
+
+/// Checks that we may read process `pid`, and that it is the peer: `expected` lies at `addr`.
+pub fn probe(pid: i32, addr: u64, expected: [u8; 16]) -> Result<()> {
+    let mut found = [0; 16];
+    let local = Span::host(found.as_mut_ptr(), found.len());
+    // SAFETY: `found` is writable.
+    let len = unsafe { transfer(Direction::Read, pid, local, Remote { addr, key: 0 }) }?;
+    if len != found.len() || found != expected {
+        return Err(error!(Unsupported, "process {pid} is not the peer: {SHARE_PIDS}"));
+    }
+    Ok(())
+}
+
+const SHARE_PIDS: &str = "direct copies need both processes in one PID namespace";
+
+/// Copies at least one byte, if `local` has any.
+///
+/// # Safety
+/// `local` must be valid for the copy.
+unsafe fn transfer(way: Direction, pid: i32, local: Span, remote: Remote) -> Result<usize> {
+    let ours = libc::iovec { iov_base: local.addr.cast(), iov_len: local.len };
+    let theirs = libc::iovec { iov_base: remote.addr as *mut _, iov_len: local.len };
+    // SAFETY: the caller vouches for our side, and the kernel checks the other.
+    let copied = unsafe {
+        match way {
+            Direction::Read => libc::process_vm_readv(pid, &ours, 1, &theirs, 1, 0),
+            Direction::Write => libc::process_vm_writev(pid, &ours, 1, &theirs, 1, 0),
+        }
+    };
+    match copied {
+        ..0 => Err(refusal(way, pid, io::Error::last_os_error())),
+        0 if local.len > 0 => Err(refusal(way, pid, io::Error::from_raw_os_error(libc::EFAULT))),
+        _ => Ok(copied as usize),
+    }
+}
+
+#[cold]
+fn refusal(way: Direction, pid: i32, cause: io::Error) -> Error {
+    let verb = if way == Direction::Read { "read" } else { "write" };
+    let action = format!("{verb} the memory of process {pid}");
+    let remedy = match cause.raw_os_error().unwrap_or(0) {
+        libc::EPERM | libc::EACCES => {
+            "direct copies need one user, kernel.yama.ptrace_scope=0 and, in a container, CAP_SYS_PTRACE"
+        }
+        libc::ENOSYS => "the kernel or a seccomp filter must allow process_vm_readv and _writev",
+        libc::ESRCH => SHARE_PIDS,
+        _ => return Error::os(action, cause),
+    };
+    error!(Unsupported, "cannot {action}: {cause}; {remedy}")
+}

@@ -1,0 +1,213 @@
+//! The lane over a pair of rings.
+
+use super::direct::Gates;
+use super::doorbell::Doorbell;
+use super::pool::{CHUNK_BYTES, Lease, Pool};
+use super::record::{self, BODY_AT, INLINE_BYTES};
+use super::ring::{Reader, Sleeper, Writer};
+use super::segment::RingMemory;
+use super::{ATTRIBUTES, Parts};
+use crate::{Attributes, Body, Direct, Frame, Head, Lane, Sent};
+use plait_base::os::{Lineage, Mapping};
+use plait_base::{Error, Result, error};
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+/// After this many frames without a sleep, the fences that the peer saves outweigh a heavy one.
+const WAKEFUL_FRAMES: u64 = 4096;
+
+pub struct ShmLane {
+    writer: Writer<RingMemory>,
+    reader: Reader<RingMemory>,
+    /// Whether a body received since the last release lies in a chunk.
+    holds_chunk: bool,
+    /// Frames received since the last sleep.
+    streak: u64,
+    /// Why the lane has ended. It is reported once the ring is empty.
+    failure: Option<Error>,
+    peer_chunks: *const u8,
+    _peer_pool: Arc<Mapping>,
+
+    pool: Rc<RefCell<Pool>>,
+    account: u32,
+    sleeper: Sleeper,
+    both_enlisted: bool,
+    doorbell: Rc<Doorbell>,
+    gates: Gates,
+    is_shut: bool,
+    lineage: Lineage,
+}
+
+impl ShmLane {
+    pub fn new(parts: Parts, pool: Rc<RefCell<Pool>>) -> Self {
+        let Parts { socket, segment, peer_pool, peer_pid, both_enlisted } = parts;
+        let doorbell = Rc::new(Doorbell(socket));
+        let account = pool.borrow_mut().open_account(segment.outbound.clone());
+        Self {
+            writer: Writer::new(segment.outbound.clone()),
+            reader: Reader::new(segment.inbound.clone()),
+            holds_chunk: false,
+            streak: 0,
+            failure: None,
+            peer_chunks: peer_pool.base().as_ptr(),
+            _peer_pool: peer_pool,
+            pool,
+            account,
+            sleeper: Sleeper::new(),
+            both_enlisted,
+            gates: Gates::new(segment, doorbell.clone(), peer_pid),
+            doorbell,
+            is_shut: false,
+            lineage: Lineage::current(),
+        }
+    }
+
+    /// # Safety
+    /// The body must be readable, and `len` at most its size and [`INLINE_BYTES`].
+    #[inline(always)]
+    unsafe fn send_inline(&mut self, head: Head, body: &Body, len: usize) -> Option<Sent> {
+        let slots = record::slots(len);
+        let first = self.writer.reserve(slots)?;
+        // SAFETY: the reserved slots are adjacent, and have room for `len` bytes after the head.
+        unsafe { body.copy_to(self.writer.memory.slot(first).add(BODY_AT), len) };
+        Some(self.publish(first, slots, head, len, None))
+    }
+
+    /// # Safety
+    /// The body must be readable, and longer than [`INLINE_BYTES`].
+    #[inline(never)]
+    unsafe fn send_chunk(&mut self, head: Head, body: &Body) -> Option<Sent> {
+        let first = self.writer.reserve(1)?;
+        let until = self.writer.position() + 1;
+        let lease = self.pool.borrow_mut().lease(self.account, until, || self.writer.consumed());
+        match lease {
+            Lease::Chunk(chunk, addr) => {
+                let len = body.size().min(CHUNK_BYTES);
+                // SAFETY: the chunk is ours and has room.
+                unsafe { body.copy_to(addr, len) };
+                Some(self.publish(first, 1, head, len, Some(chunk)))
+            }
+            Lease::Wait => None,
+            // SAFETY: the body is longer than this.
+            Lease::Exhausted => unsafe { self.send_inline(head, body, INLINE_BYTES) },
+        }
+    }
+
+    #[inline(always)]
+    fn publish(
+        &mut self,
+        first: usize,
+        slots: usize,
+        head: Head,
+        len: usize,
+        chunk: Option<u16>,
+    ) -> Sent {
+        record::write_head(&self.writer.memory, first, head);
+        self.writer.publish(slots, record::descriptor(len, chunk));
+        if self.writer.must_wake() {
+            self.doorbell.ring();
+        }
+        Sent { len, ticket: 0 }
+    }
+
+    /// Ends the lane, unless it has ended already, and returns the first reason.
+    #[cold]
+    fn fail(&mut self, why: Error) -> Error {
+        self.failure.get_or_insert(why).clone()
+    }
+}
+
+impl Lane for ShmLane {
+    fn attributes(&self) -> &Attributes {
+        &ATTRIBUTES
+    }
+
+    unsafe fn send(&mut self, head: Head, body: &Body) -> Option<Sent> {
+        if self.failure.is_some() {
+            return None;
+        }
+        // SAFETY: the caller vouches for the body, and each arm gets the sizes that it asks for.
+        unsafe {
+            match body.size() {
+                len @ ..=INLINE_BYTES => self.send_inline(head, body, len),
+                _ => self.send_chunk(head, body),
+            }
+        }
+    }
+
+    fn recv(&mut self) -> Result<Option<Frame>> {
+        match record::read(&mut self.reader, self.peer_chunks) {
+            Ok(Some((frame, in_chunk))) => {
+                self.holds_chunk |= in_chunk;
+                self.streak += 1;
+                if self.streak == WAKEFUL_FRAMES && self.both_enlisted {
+                    self.sleeper.stay_awake(&self.reader);
+                }
+                Ok(Some(frame))
+            }
+            Ok(None) => self.failure.clone().map_or(Ok(None), Err),
+            Err(violation) => Err(self.fail(violation)),
+        }
+    }
+
+    fn release(&mut self) {
+        // The writer may be waiting for a chunk, but never for a few slots.
+        let urgent = std::mem::take(&mut self.holds_chunk);
+        if self.reader.give_back(urgent) {
+            self.doorbell.ring();
+        }
+    }
+
+    fn park(&mut self, blocked: bool) -> bool {
+        if self.is_shut {
+            // All that is left to wait for is the end of a direct write, which always rings.
+            return true;
+        }
+        self.streak = 0;
+        self.pool.borrow_mut().settle(self.account);
+        let writer = blocked.then_some(&mut self.writer);
+        let asleep = self.failure.is_none() && self.sleeper.sleep(&self.reader, writer);
+        if !asleep {
+            self.unpark();
+        }
+        asleep
+    }
+
+    fn unpark(&mut self) {
+        self.sleeper.rise(&self.reader);
+    }
+
+    fn woken(&mut self) {
+        let connected = self.doorbell.answer();
+        if self.gates.peer_has_shut() {
+            self.fail(error!(PeerLost, "the peer closed the shared-memory connection"));
+        } else if !connected {
+            self.fail(error!(PeerLost, "the peer's process ended or dropped the connection"));
+        }
+    }
+
+    fn shut(&mut self) -> bool {
+        if !self.is_shut && !self.lineage.is_inherited() {
+            self.is_shut = true;
+            self.fail(error!(Canceled, "the connection was closed on this side"));
+            self.gates.revoke();
+            self.doorbell.ring();
+        }
+        self.lineage.is_inherited() || !self.gates.peer_is_writing()
+    }
+
+    fn direct(&mut self) -> Option<&mut dyn Direct> {
+        if self.gates.can_copy() { Some(&mut self.gates) } else { None }
+    }
+}
+
+impl Drop for ShmLane {
+    fn drop(&mut self) {
+        if !self.lineage.is_inherited() {
+            self.gates.revoke();
+            self.doorbell.hang_up();
+            self.pool.borrow_mut().close_account(self.account, self.doorbell.clone());
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The `shm` transport: rings and chunks in memory that two processes of one host share.
+
+mod direct;
+mod doorbell;
+mod lane;
+mod pool;
+mod record;
+mod ring;
+mod segment;
+
+pub use direct::probe;
+pub use pool::{KnownPools, Pool, PoolMemory, map_peer_pool};
+pub use segment::Segment;
+
+use crate::{Attributes, DomainAttributes, Lane};
+use plait_base::os::{Fd, Mapping};
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub const ATTRIBUTES: Attributes = Attributes {
+    name: "shm",
+    domain: DomainAttributes::host("cross-memory", true),
+    crosses_hosts: false,
+    direct_copy: true,
+    durable: true,
+    borrows: false,
+    max_frame: pool::CHUNK_BYTES,
+    latency_ns: 90,
+    overhead_ns: 20,
+    poll_ns: 2,
+    bandwidth: 12e9,
+    direct_overhead_ns: 1500,
+};
+
+/// What a handshake gathers for a lane.
+pub struct Parts {
+    /// A connected Unix stream socket.
+    pub socket: Fd,
+    pub segment: Segment,
+    pub peer_pool: Arc<Mapping>,
+    /// The peer's process, if direct copies work both ways.
+    pub peer_pid: Option<i32>,
+    /// Whether both processes are [enlisted](plait_base::os::barrier::enlist).
+    pub both_enlisted: bool,
+}
+
+/// Makes a lane that sends long bodies through `pool`.
+pub fn lane(parts: Parts, pool: Rc<RefCell<Pool>>) -> Box<dyn Lane> {
+    Box::new(lane::ShmLane::new(parts, pool))
+}

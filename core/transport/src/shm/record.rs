@@ -1,0 +1,73 @@
+//! How a frame lies in a ring: a descriptor, a head, and a body that follows or is in a chunk.
+
+use super::pool::{CHUNK_BYTES, CHUNKS};
+use super::ring::{Reader, SLOT_BYTES};
+use super::segment::RingMemory;
+use crate::{Bytes, Frame, Head, WHOLE_FRAME};
+use plait_base::{Error, Result, error};
+
+/// Where the head and an inline body begin in a record.
+const HEAD_AT: usize = 8;
+pub const BODY_AT: usize = 24;
+/// The longest body that travels in the ring: 1 KiB and a protocol's prefix.
+pub const INLINE_BYTES: usize = 17 * SLOT_BYTES - BODY_AT;
+/// A descriptor has the length in these low bits, and above them 0 or the chunk's number plus one.
+const LENGTH_BITS: u32 = 20;
+
+const _: () = assert!(SLOT_BYTES - BODY_AT >= WHOLE_FRAME);
+const _: () = assert!(CHUNK_BYTES < 1 << LENGTH_BITS && CHUNKS < (1 << (32 - LENGTH_BITS)) - 1);
+
+/// How many slots a record with an inline body of `len` bytes takes.
+#[inline]
+pub fn slots(len: usize) -> usize {
+    (BODY_AT + len).div_ceil(SLOT_BYTES)
+}
+
+#[inline]
+pub fn descriptor(len: usize, chunk: Option<u16>) -> u32 {
+    len as u32 | chunk.map_or(0, |chunk| u32::from(chunk) + 1) << LENGTH_BITS
+}
+
+/// Writes the head of the record that begins at slot `first`.
+#[inline]
+pub fn write_head(ring: &RingMemory, first: usize, head: Head) {
+    // SAFETY: the two words lie within the slot, and are aligned.
+    unsafe {
+        let words = ring.slot(first).add(HEAD_AT).cast::<u64>();
+        words.write_volatile(head.0);
+        words.add(1).write_volatile(head.1);
+    }
+}
+
+/// Checks the next record and steps over it. Also tells whether its body lies in `pool`.
+#[inline(always)]
+pub fn read(reader: &mut Reader<RingMemory>, pool: *const u8) -> Result<Option<(Frame, bool)>> {
+    let Some((first, descriptor)) = reader.peek() else { return Ok(None) };
+    let slot = reader.memory.slot(first);
+    let len = descriptor as usize % (1 << LENGTH_BITS);
+    let chunk = (descriptor as usize >> LENGTH_BITS).checked_sub(1);
+    let addr = match chunk {
+        None if len <= INLINE_BYTES && reader.advance(slots(len)) => {
+            slot.wrapping_add(BODY_AT).cast_const()
+        }
+        Some(chunk) if chunk < CHUNKS && len <= CHUNK_BYTES && reader.advance(1) => {
+            pool.wrapping_add(chunk * CHUNK_BYTES)
+        }
+        _ => return Err(malformed(first, descriptor)),
+    };
+    // SAFETY: the two words lie within the slot, and are aligned. Being volatile, they are read
+    // once, whatever the peer writes there later.
+    let head = unsafe {
+        let words = slot.add(HEAD_AT).cast::<u64>();
+        Head(words.read_volatile(), words.add(1).read_volatile())
+    };
+    Ok(Some((Frame::whole(head, Bytes { addr, len }), chunk.is_some())))
+}
+
+#[cold]
+fn malformed(slot: usize, descriptor: u32) -> Error {
+    error!(
+        Protocol,
+        "the peer's record in slot {slot} of the shared ring is out of bounds ({descriptor:#010x})"
+    )
+}
