@@ -14,11 +14,18 @@ mod own;
 mod service;
 #[allow(dead_code, unused_imports)]
 mod shm;
+#[allow(dead_code, unused_imports)]
+mod tcp;
 
 pub use attributes::{Attributes, DomainAttributes};
 pub use lane::{Body, Direct, Direction, Frame, Head, Lane, Remote, Sent, Ticket, WHOLE_FRAME};
 pub use memory::{Bytes, MemoryType, Region, Span};
 pub use service::Service;
+#[doc(hidden)]
+pub use {shm::fuzz_shm_records, tcp::fuzz_tcp_frames};
+
+/// Every transport, fastest first.
+pub const TRANSPORTS: [&Attributes; 3] = [&own::ATTRIBUTES, &shm::ATTRIBUTES, &tcp::ATTRIBUTES];
 
 /// A lane whose frames come back to itself.
 pub fn own_lane() -> Box<dyn Lane> {

@@ -2,6 +2,7 @@
 
 mod direct;
 mod doorbell;
+mod fuzz;
 mod lane;
 mod pool;
 mod record;
@@ -9,6 +10,7 @@ mod ring;
 mod segment;
 
 pub use direct::probe;
+pub use fuzz::fuzz_shm_records;
 pub use pool::{KnownPools, Pool, PoolMemory, map_peer_pool};
 pub use segment::Segment;
 

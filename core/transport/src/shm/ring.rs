@@ -40,7 +40,7 @@ pub trait Memory {
 
 /// Never zero, so fresh memory holds no record.
 #[inline]
-fn stamp(position: u64) -> u32 {
+pub fn stamp(position: u64) -> u32 {
     (position as u32) << 1 | 1
 }
 
