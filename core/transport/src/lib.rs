@@ -7,6 +7,10 @@
 //! This crate is internal. Its API may change in any release; use the `plait` crate.
 
 mod attributes;
+#[cfg(test)]
+mod conformance;
+#[cfg(test)]
+mod conformance_kit;
 mod lane;
 mod memory;
 mod own;

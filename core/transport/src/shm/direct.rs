@@ -10,9 +10,9 @@ use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::fence;
 
 /// Set in a gate by its owner, for good, when it shuts its lane.
-const REVOKED: u64 = 1;
+pub const REVOKED: u64 = 1;
 /// Set in a gate by the peer while it writes to the owner's memory.
-const BUSY: u64 = 2;
+pub const BUSY: u64 = 2;
 
 /// Our gate and the peer's.
 pub struct Gates {

@@ -8,6 +8,8 @@ mod pool;
 mod record;
 mod ring;
 mod segment;
+#[cfg(test)]
+mod tests;
 
 pub use direct::probe;
 pub use fuzz::fuzz_shm_records;

@@ -237,3 +237,7 @@ impl Sleeper {
         self.rise(reader);
     }
 }
+
+#[cfg(test)]
+#[path = "ring_tests.rs"]
+mod tests;

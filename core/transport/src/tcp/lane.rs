@@ -11,6 +11,7 @@ use plait_base::os::{Fd, Lineage};
 use plait_base::{Result, error, lock};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
+use std::mem;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -26,7 +27,7 @@ pub struct TcpLane {
     link: Link,
     /// When the last write ended, or 0 if a frame has come since: an answer is never held.
     last_write: Nanos,
-    /// The last ticket given out, and the last that [`flush`](Lane::flush) called finished.
+    /// The last ticket given out, and the last whose finishing the engine was told of.
     issued: Ticket,
     reported: Ticket,
     /// A frame was refused, and the engine has not been told of room since.
@@ -159,7 +160,8 @@ impl Lane for TcpLane {
     fn park(&mut self, blocked: bool) -> bool {
         let finished = self.drain();
         let Some(socket) = self.link.socket() else { return true };
-        if self.incoming.has_news() || (blocked && finished != self.reported) {
+        let progressed = blocked && mem::replace(&mut self.reported, finished) != finished;
+        if progressed || self.incoming.has_news() {
             return false;
         }
         // Edges that came while the lane was polled are spent, so ask for the level.

@@ -9,6 +9,8 @@ mod lane;
 mod outgoing;
 mod socket;
 mod tender;
+#[cfg(test)]
+mod tests;
 
 pub use buffers::Buffers;
 pub use fuzz::fuzz_tcp_frames;
