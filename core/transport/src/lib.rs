@@ -11,19 +11,22 @@ mod attributes;
 mod conformance;
 #[cfg(test)]
 mod conformance_kit;
+mod connect;
 mod lane;
 mod memory;
 mod own;
-#[allow(dead_code, unused_imports)]
+mod port;
 mod service;
-#[allow(dead_code, unused_imports)]
 mod shm;
-#[allow(dead_code, unused_imports)]
 mod tcp;
 
 pub use attributes::{Attributes, DomainAttributes};
+pub use connect::{
+    Address, Device, Link, News, Path, WIRE_VERSION, Wakeup, decode_handshake, devices,
+};
 pub use lane::{Body, Direct, Direction, Frame, Head, Lane, Remote, Sent, Ticket, WHOLE_FRAME};
 pub use memory::{Bytes, MemoryType, Region, Span};
+pub use port::Port;
 pub use service::Service;
 #[doc(hidden)]
 pub use {shm::fuzz_shm_records, tcp::fuzz_tcp_frames};

@@ -6,6 +6,8 @@
 mod executor;
 mod inbox;
 mod notify;
+mod slots;
+mod task_set;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -14,7 +16,9 @@ mod watched;
 pub(crate) use executor::Task;
 pub(crate) use inbox::Spawner;
 pub(crate) use notify::Notify;
-pub(crate) use time::{race, sleep, timeout};
+pub(crate) use slots::Slots;
+pub(crate) use task_set::TaskSet;
+pub(crate) use time::{race, sleep, timeout, yield_now};
 pub(crate) use watched::Watched;
 
 use inbox::Inbox;

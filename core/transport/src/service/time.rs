@@ -72,3 +72,16 @@ pub(crate) async fn timeout<T>(span: Nanos, work: impl Future<Output = T>) -> Op
     };
     race(async { Some(work.await) }, expiry).await
 }
+
+/// Lets every other ready task run once.
+pub(crate) async fn yield_now() {
+    let mut yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}

@@ -1,0 +1,87 @@
+//! What a handshake yields.
+
+use crate::shm::{self, PoolMemory};
+use plait_base::os::Fd;
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+/// How an endpoint reaches its peer, and why not by a faster way.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Path {
+    /// The transport that carries its messages: `"self"`, `"shm"` or `"tcp"`.
+    pub transport: &'static str,
+    /// Whether large messages can be copied straight from the sender's buffer to the receiver's.
+    pub direct_copy: bool,
+    /// This side's address, if the connection was made over TCP, even if it then moved to `shm`.
+    pub local_addr: Option<SocketAddr>,
+    /// The peer's address, likewise.
+    pub peer_addr: Option<SocketAddr>,
+    /// Each faster way that is not used, such as `"shm"` or `"direct copy"`, with the reason.
+    pub passed_over: Vec<(&'static str, String)>,
+}
+
+impl Path {
+    /// The path from a worker to itself.
+    #[doc(hidden)]
+    pub fn own() -> Self {
+        Self::new("self", None, None)
+    }
+
+    fn new(
+        transport: &'static str,
+        route: Option<Route>,
+        passed_over: Option<(&'static str, String)>,
+    ) -> Self {
+        Self {
+            transport,
+            direct_copy: passed_over.is_none(),
+            local_addr: route.map(|route| route.local),
+            peer_addr: route.map(|route| route.peer),
+            passed_over: passed_over.into_iter().collect(),
+        }
+    }
+}
+
+/// The two addresses of a TCP connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
+}
+
+/// A connection whose handshake is over, for [`Port::attach`](crate::Port::attach). Dropping it
+/// closes the connection.
+pub struct Link {
+    /// The way that the handshake chose.
+    pub path: Path,
+    pub(crate) ends: Ends,
+}
+
+pub enum Ends {
+    Tcp(Fd),
+    Shm {
+        parts: shm::Parts,
+        /// The pool that the peer has mapped, and the id of the one port that may write to it.
+        pool: Arc<PoolMemory>,
+        port: u64,
+    },
+}
+
+impl Link {
+    pub(super) fn tcp(socket: Fd, route: Route, why_not_shm: String) -> Self {
+        let path = Path::new("tcp", Some(route), Some(("shm", why_not_shm)));
+        Self { path, ends: Ends::Tcp(socket) }
+    }
+
+    pub(super) fn shm(ends: Ends, route: Option<Route>, why_not_direct: Option<String>) -> Self {
+        Self { path: Path::new("shm", route, why_not_direct.map(|why| ("direct copy", why))), ends }
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Link").field(&self.path).finish()
+    }
+}

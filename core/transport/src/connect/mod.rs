@@ -1,0 +1,40 @@
+//! Making connections. `docs/wire-handshake.md` describes what goes over the wire.
+//!
+//! A port's [`Hub`] lives on the service thread. Its acceptors run `answer` for each connection
+//! that comes in; `dial` and `pair` run the other side. Both end by posting [`News`].
+
+mod acceptor;
+mod address;
+mod answer;
+mod claims;
+mod codec;
+mod devices;
+mod dial;
+mod hub;
+mod link;
+mod local;
+mod message;
+mod news;
+mod pair;
+mod route;
+mod sharing;
+mod socket;
+mod stagger;
+mod stream;
+
+pub use address::Address;
+pub use devices::{Device, devices};
+pub(crate) use hub::Hub;
+pub(crate) use link::Ends;
+pub use link::{Link, Path};
+pub use message::{WIRE_VERSION, decode_handshake};
+pub(crate) use news::Mailbox;
+pub use news::{News, Wakeup};
+
+/// Random bytes that only those who were told them know.
+type Secret = [u8; 16];
+
+/// Compares in constant time, so that a stranger cannot guess a byte at a time.
+fn same_secret(a: &Secret, b: &Secret) -> bool {
+    u128::from_ne_bytes(*a) ^ u128::from_ne_bytes(*b) == 0
+}
