@@ -1,6 +1,6 @@
 //! The record decoder, run on arbitrary bytes.
 
-use super::pool::{CHUNK_BYTES, CHUNKS};
+use super::pool::{CHUNK_BYTES, POOL_BYTES};
 use super::record;
 use super::ring::{Memory, Reader, SLOT_BYTES, stamp};
 use super::segment::{RingMemory, Segment};
@@ -24,7 +24,7 @@ pub fn fuzz_shm_records(bytes: &[u8]) -> usize {
     }
     let slots = (ring.slot(0).addr(), RingMemory::SLOTS * SLOT_BYTES);
     // Only the addresses of bodies are looked at, so the pool needs no memory.
-    let pool = (CHUNK_BYTES, CHUNKS * CHUNK_BYTES);
+    let pool = (CHUNK_BYTES, POOL_BYTES);
     let mut reader = Reader::new(ring);
     for accepted in 0..=RingMemory::SLOTS {
         match record::read(&mut reader, std::ptr::without_provenance(pool.0)) {

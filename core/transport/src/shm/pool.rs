@@ -16,10 +16,20 @@ use std::sync::{Arc, Mutex, Weak};
 pub const CHUNK_BYTES: usize = 32 << 10;
 /// Chunks in a pool. Only those that have been used take memory.
 pub const CHUNKS: usize = 512;
+/// Chunks begin in the middle of a page. Large buffers begin at or just past the start of one, and
+/// AMD processors copy several times slower to a place just past the source's within its page.
+const SKEW: usize = 2048;
+pub const POOL_BYTES: usize = CHUNKS * CHUNK_BYTES + 2 * SKEW;
 /// Chunks that one lane may have in flight, so that a stalled peer cannot take them all.
 pub const LANE_CHUNKS: usize = 16;
 /// How often a worker that goes to sleep looks whether its orphans' peers are done.
 const SWEEP_PERIOD_NS: Nanos = 50_000_000;
+
+/// Where a chunk begins in its pool.
+#[inline]
+pub fn chunk_offset(chunk: usize) -> usize {
+    SKEW + chunk * CHUNK_BYTES
+}
 
 /// The memory of a worker's pool, and the descriptor that its peers get.
 pub struct PoolMemory {
@@ -29,7 +39,7 @@ pub struct PoolMemory {
 
 impl PoolMemory {
     pub fn create() -> Result<Self> {
-        let (mapping, fd) = Mapping::create("plait-chunks", CHUNKS * CHUNK_BYTES, false)?;
+        let (mapping, fd) = Mapping::create("plait-chunks", POOL_BYTES, false)?;
         Ok(Self { mapping, fd })
     }
 }
@@ -41,7 +51,7 @@ pub fn map_peer_pool(fd: &Fd, known: &KnownPools) -> Result<Arc<Mapping>> {
     if let Some(mapping) = known.get(&(about.st_dev, about.st_ino)).and_then(Weak::upgrade) {
         return Ok(mapping);
     }
-    let mapping = Arc::new(Mapping::open(fd, CHUNKS * CHUNK_BYTES, false)?);
+    let mapping = Arc::new(Mapping::open(fd, POOL_BYTES, false)?);
     known.retain(|_, mapping| mapping.strong_count() > 0);
     known.insert((about.st_dev, about.st_ino), Arc::downgrade(&mapping));
     Ok(mapping)
@@ -121,7 +131,7 @@ impl Pool {
         let Some(chunk) = self.free.pop() else { return Lease::Exhausted };
         self.accounts[account].leases.push_back((until, chunk));
         let base = self.memory.mapping.base().as_ptr();
-        Lease::Chunk(chunk, base.wrapping_add(usize::from(chunk) * CHUNK_BYTES))
+        Lease::Chunk(chunk, base.wrapping_add(chunk_offset(chunk.into())))
     }
 
     /// Takes back the chunks that a lane's reader is done with.

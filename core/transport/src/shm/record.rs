@@ -1,6 +1,6 @@
 //! How a frame lies in a ring: a descriptor, a head, and a body that follows or is in a chunk.
 
-use super::pool::{CHUNK_BYTES, CHUNKS};
+use super::pool::{CHUNK_BYTES, CHUNKS, chunk_offset};
 use super::ring::{Reader, SLOT_BYTES};
 use super::segment::RingMemory;
 use crate::{Bytes, Frame, Head, WHOLE_FRAME};
@@ -51,7 +51,7 @@ pub fn read(reader: &mut Reader<RingMemory>, pool: *const u8) -> Result<Option<(
             slot.wrapping_add(BODY_AT).cast_const()
         }
         Some(chunk) if chunk < CHUNKS && len <= CHUNK_BYTES && reader.advance(1) => {
-            pool.wrapping_add(chunk * CHUNK_BYTES)
+            pool.wrapping_add(chunk_offset(chunk))
         }
         _ => return Err(malformed(first, descriptor)),
     };
