@@ -7,7 +7,7 @@ use super::record::{self, BODY_AT, INLINE_BYTES};
 use super::ring::{Reader, Sleeper, Writer};
 use super::segment::RingMemory;
 use super::{ATTRIBUTES, Parts};
-use crate::{Attributes, Body, Direct, Frame, Head, Lane, Sent};
+use crate::{Attributes, Body, Direct, Frame, Head, Lane, Sent, WHOLE_FRAME};
 use plait_base::os::{Lineage, Mapping};
 use plait_base::{Error, Result, error};
 use std::cell::RefCell;
@@ -16,6 +16,9 @@ use std::sync::Arc;
 
 /// After this many frames without a sleep, the fences that the peer saves outweigh a heavy one.
 const WAKEFUL_FRAMES: u64 = 4096;
+/// How far ahead a stream of short frames claims its lines. Between far cores, 8 and 24 both
+/// nearly doubled its rate.
+const PREFETCH_SLOTS: u64 = 8;
 
 pub struct ShmLane {
     writer: Writer<RingMemory>,
@@ -63,6 +66,24 @@ impl ShmLane {
         }
     }
 
+    /// Sends a body of any size. It stays out of line, which keeps the path of short ones lean.
+    ///
+    /// # Safety
+    /// The body must be readable.
+    #[inline(never)]
+    unsafe fn send_any(&mut self, head: Head, body: &Body) -> Option<Sent> {
+        if self.failure.is_some() {
+            return None;
+        }
+        // SAFETY: the caller vouches for the body, and each arm gets the sizes that it asks for.
+        unsafe {
+            match body.size() {
+                len @ ..=INLINE_BYTES => self.send_inline(head, body, len),
+                _ => self.send_chunk(head, body),
+            }
+        }
+    }
+
     /// # Safety
     /// The body must be readable, and `len` at most its size and [`INLINE_BYTES`].
     #[inline(always)]
@@ -76,7 +97,6 @@ impl ShmLane {
 
     /// # Safety
     /// The body must be readable, and longer than [`INLINE_BYTES`].
-    #[inline(never)]
     unsafe fn send_chunk(&mut self, head: Head, body: &Body) -> Option<Sent> {
         let first = self.writer.reserve(1)?;
         let until = self.writer.position() + 1;
@@ -124,16 +144,22 @@ impl Lane for ShmLane {
     }
 
     unsafe fn send(&mut self, head: Head, body: &Body) -> Option<Sent> {
-        if self.failure.is_some() {
-            return None;
+        let len = body.size();
+        let (..=WHOLE_FRAME, None, Some(first)) = (len, &self.failure, self.writer.free_slot(0))
+        else {
+            // SAFETY: the caller vouches for the body.
+            return unsafe { self.send_any(head, body) };
+        };
+        if let Some(later) = self.writer.free_slot(PREFETCH_SLOTS) {
+            self.writer.memory.prefetch_for_write(later);
         }
-        // SAFETY: the caller vouches for the body, and each arm gets the sizes that it asks for.
+        // SAFETY: the caller vouches for the body, and it fits in the free slot.
         unsafe {
-            match body.size() {
-                len @ ..=INLINE_BYTES => self.send_inline(head, body, len),
-                _ => self.send_chunk(head, body),
-            }
+            let to = self.writer.memory.slot(first).add(BODY_AT);
+            record::copy_short(body.prefix, to);
+            record::copy_short(body.data.bytes(), to.add(body.prefix.len));
         }
+        Some(self.publish(first, 1, head, len, None))
     }
 
     fn recv(&mut self) -> Result<Option<Frame>> {

@@ -39,6 +39,23 @@ pub fn write_head(ring: &RingMemory, first: usize, head: Head) {
     }
 }
 
+/// Copies at most [`WHOLE_FRAME`] bytes with no call, which spares the caller saving registers.
+///
+/// # Safety
+/// As for [`Bytes::copy_to`].
+#[inline(always)]
+pub unsafe fn copy_short(Bytes { addr, len }: Bytes, to: *mut u8) {
+    // SAFETY: each arm passes only offsets and widths that end within `len`.
+    let copy = |at: usize, width| unsafe { addr.add(at).copy_to_nonoverlapping(to.add(at), width) };
+    match len {
+        0 => {}
+        8..=16 => [0, len - 8].into_iter().for_each(|at| copy(at, 8)),
+        17.. => [0, (len - 16) / 2, len - 16].into_iter().for_each(|at| copy(at, 16)),
+        4.. => [0, len - 4].into_iter().for_each(|at| copy(at, 4)),
+        _ => [0, len / 2, len - 1].into_iter().for_each(|at| copy(at, 1)),
+    }
+}
+
 /// Checks the next record and steps over it. Also tells whether its body lies in `pool`.
 #[inline(always)]
 pub fn read(reader: &mut Reader<RingMemory>, pool: *const u8) -> Result<Option<(Frame, bool)>> {
@@ -47,6 +64,8 @@ pub fn read(reader: &mut Reader<RingMemory>, pool: *const u8) -> Result<Option<(
     let len = descriptor as usize % (1 << LENGTH_BITS);
     let chunk = (descriptor as usize >> LENGTH_BITS).checked_sub(1);
     let addr = match chunk {
+        // With a constant step, the next record can be fetched before this one has arrived.
+        None if len <= WHOLE_FRAME && reader.advance(1) => slot.wrapping_add(BODY_AT).cast_const(),
         None if len <= INLINE_BYTES && reader.advance(slots(len)) => {
             slot.wrapping_add(BODY_AT).cast_const()
         }

@@ -88,6 +88,13 @@ impl<M: Memory> Writer<M> {
         std::mem::take(&mut self.moved)
     }
 
+    /// The slot `ahead` places past the next, if it is known to be free without a look.
+    #[inline]
+    pub fn free_slot(&self, ahead: u64) -> Option<usize> {
+        let position = self.position + ahead;
+        (position - self.consumed < M::SLOTS as u64).then(|| slot::<M>(position))
+    }
+
     /// Finds `slots` adjacent free slots, at most a third of the ring, and returns the first.
     #[inline]
     pub fn reserve(&mut self, slots: usize) -> Option<usize> {

@@ -75,6 +75,18 @@ impl RingMemory {
         self.slots.as_ptr().wrapping_add(slot % SLOTS * SLOT_BYTES)
     }
 
+    /// Begins to take a slot's line from the reader's cache, so that a later write need not wait.
+    #[inline]
+    pub fn prefetch_for_write(&self, slot: usize) {
+        let line = self.slot(slot);
+        // SAFETY: a prefetch changes no memory and cannot fault.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+        _ = line;
+    }
+
     /// The word that guards the reader's own memory against direct copies by the writer.
     pub fn gate(&self) -> &AtomicU64 {
         self.atomic(self.reader.as_ptr().wrapping_add(GATE))
