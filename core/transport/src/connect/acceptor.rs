@@ -4,13 +4,14 @@ use super::answer::{Backlog, Reception};
 use super::link::Route;
 use super::local::Side;
 use super::message::{Message, Refusal};
+use super::spare::Spare;
 use super::{socket, stream};
 use crate::service::{Task, TaskSet, Watched, sleep, timeout, yield_now};
 use plait_base::clock::{self, Nanos};
-use plait_base::os::{Bell, Fd};
+use plait_base::os::Fd;
 use plait_base::{Error, Result, error};
 use rustix::io::Errno;
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::os::fd::AsFd;
 use std::rc::{Rc, Weak};
 
@@ -20,19 +21,6 @@ const BACK_OFF: Nanos = 50_000_000;
 const STALLED: Nanos = 250_000_000;
 /// An upgrade holds a second descriptor until it ends, so only this many run at once.
 const UNIX_HANDSHAKES: usize = 32;
-
-/// A descriptor held back, to be closed when one is needed to tell a client that there are none.
-#[derive(Default)]
-pub struct Spare(RefCell<Option<Bell>>);
-
-impl Spare {
-    fn restock(&self) {
-        let mut spare = self.0.borrow_mut();
-        if spare.is_none() {
-            *spare = Bell::new().ok();
-        }
-    }
-}
 
 /// Whom a listening socket serves.
 pub enum Door {
@@ -96,24 +84,28 @@ impl Acceptor {
     }
 
     fn accept_with_spare(&mut self, shortage: Errno) -> Result<(), Errno> {
-        drop(self.spare.0.take().ok_or(shortage)?);
-        let accepted = socket::accept(&self.socket).map(|(socket, route)| {
-            if self.evict_silent(STALLED) {
-                self.begin(socket, route);
-            } else {
-                let why = Side::Accepting.failed(Error::os("accept a connection", shortage));
-                turn_away(socket, &why);
-            }
-        });
-        self.spare.restock();
-        accepted
+        // `accept` reports a shortage even if nobody waits.
+        if !socket::has_input(&self.socket) {
+            return Err(Errno::AGAIN);
+        }
+        if self.evict_silent(STALLED) {
+            return Ok(());
+        }
+        if !self.spare.spend() {
+            return Err(shortage);
+        }
+        let (socket, _) = socket::accept(&self.socket)?;
+        let why = Side::Accepting.failed(Error::os("accept a connection", shortage));
+        turn_away(&socket, &why);
+        self.spare.restock_over(socket);
+        Ok(())
     }
 
     fn begin(&mut self, socket: Fd, route: Option<Route>) {
         let limit = self.reception.local.values.max_handshakes;
         if self.handshakes.len() >= limit && !self.evict_silent(0) {
             let why = error!(Limit, "{limit} handshakes are unfinished already (max_handshakes)");
-            return turn_away(socket, &why);
+            return turn_away(&socket, &why);
         }
         let listener = match &self.door {
             Door::Listener(backlog) => Some(backlog.clone()),
@@ -138,9 +130,9 @@ impl Acceptor {
     }
 }
 
-fn turn_away(socket: Fd, why: &Error) {
+fn turn_away(socket: &Fd, why: &Error) {
     tracing::warn!("refused a connection: {why}");
-    _ = stream::send(&socket, &Message::Refuse(Refusal::Limit, why.to_string()), &[]);
+    _ = stream::send(socket, &Message::Refuse(Refusal::Limit, why.to_string()), &[]);
     // Closing with the hello unread would send a reset, which a relay may let overtake the refusal.
-    _ = rustix::io::read(&socket, &mut [0; 256]);
+    _ = rustix::io::read(socket, &mut [0; 256]);
 }

@@ -128,7 +128,7 @@ unsafe fn ip_at(addr: *const libc::sockaddr) -> Option<IpAddr> {
 fn mtu(name: &str) -> Option<u32> {
     let open = || socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
     let socket = Fd::open(open).ok()?;
-    // SAFETY: zeros are a valid request, its name keeps a final zero, and the call fills in the MTU.
+    // SAFETY: zeros are a valid request, its name keeps a final zero, and the call sets the MTU.
     unsafe {
         let mut request: libc::ifreq = mem::zeroed();
         let room = &mut request.ifr_name[..libc::IFNAMSIZ - 1];

@@ -1,12 +1,13 @@
 //! The half of a port that lives on the service thread: its listening sockets and its dials.
 
-use super::acceptor::{self, Door, Spare};
+use super::acceptor::{self, Door};
 use super::address::{Address, Contents, Host, MAX_TCP};
 use super::answer::{Backlog, Reception};
 use super::local::{Local, Side};
 use super::news::{Mailbox, News};
 use super::sharing::Sharing;
 use super::socket::{self, Candidate};
+use super::spare::Spare;
 use super::{Secret, devices, dial, pair};
 use crate::service::{Task, TaskSet};
 use plait_base::os::{self, Fd};
@@ -49,8 +50,8 @@ impl Hub {
         });
         let hub = Self {
             reception: Reception::new(local.clone()),
+            spare: Rc::new(Spare::new(local.mailbox.clone())),
             local,
-            spare: Rc::default(),
             unix: None,
             worker_tcp: Vec::new(),
             listeners: HashMap::new(),

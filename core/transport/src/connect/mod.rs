@@ -19,8 +19,11 @@ mod pair;
 mod route;
 mod sharing;
 mod socket;
+mod spare;
 mod stagger;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 pub use address::Address;
 pub use devices::{Device, devices};

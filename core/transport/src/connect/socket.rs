@@ -6,6 +6,7 @@ use super::stream::Stream;
 use crate::service::sleep;
 use plait_base::os::Fd;
 use plait_base::{Error, Result, error};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use std::net::{IpAddr, SocketAddr};
@@ -67,6 +68,10 @@ pub fn listen_unix(name: &Secret) -> Result<Fd> {
         net::listen(&socket, KERNEL_BACKLOG).map(|()| socket)
     };
     listen().map_err(|cause| Error::os("listen on a Unix socket", cause))
+}
+
+pub fn has_input(socket: &Fd) -> bool {
+    poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
 }
 
 /// The next connection and, if it is TCP, its addresses.

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-/// Running tasks by key, each with a note. A task leaves when it ends; dropping the set cancels all.
+/// Running tasks by key, each with a note. One that ends leaves; dropping the set cancels all.
 pub(crate) struct TaskSet<K, N = ()>(Rc<Members<K, N>>);
 
 struct Members<K, N> {

@@ -73,7 +73,7 @@ impl Drop for Watched {
         // If the descriptor was closed first, its number may be another task's by now.
         if by_fd.get(&self.fd).is_some_and(|edges| Rc::ptr_eq(edges, &self.edges)) {
             by_fd.remove(&self.fd);
-            // SAFETY: the number is only looked up in our own epoll set, where it is ours or absent.
+            // SAFETY: the number is only looked up in our epoll set, where it is ours or absent.
             epoll.remove(unsafe { BorrowedFd::borrow_raw(self.fd) });
         }
     }
