@@ -37,20 +37,27 @@ pub fn next_generation(generation: NonZeroU32) -> NonZeroU32 {
 pub struct Slab<T> {
     slots: Vec<(NonZeroU32, Option<T>)>,
     vacant: Vec<u32>,
+    first_generation: NonZeroU32,
 }
 
 impl<T> Default for Slab<T> {
     fn default() -> Self {
-        Self { slots: Vec::new(), vacant: Vec::new() }
+        Self::salted(0)
     }
 }
 
 impl<T> Slab<T> {
+    /// An empty table whose keys are stale in tables with another `salt`, all but certainly.
+    pub fn salted(salt: u32) -> Self {
+        let first_generation = NonZeroU32::new(salt).unwrap_or(NonZeroU32::MIN);
+        Self { slots: Vec::new(), vacant: Vec::new(), first_generation }
+    }
+
     /// Stores the value that `make` builds for its key.
     #[inline]
     pub fn insert_with(&mut self, make: impl FnOnce(Key) -> T) -> Key {
         let index = self.vacant.pop().unwrap_or_else(|| {
-            self.slots.push((NonZeroU32::MIN, None));
+            self.slots.push((self.first_generation, None));
             self.slots.len() as u32 - 1
         });
         let (generation, slot) = &mut self.slots[index as usize];

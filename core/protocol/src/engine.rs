@@ -1,0 +1,372 @@
+//! The engine's face: each call checks its handles and passes on to a step.
+
+use crate::matching::Holder;
+use crate::outlet::Outlet;
+use crate::peer::{Peer, Peers, Phase, Role};
+use crate::plan::Plan;
+use crate::request::{Parting, State};
+use crate::shared::Shared;
+use crate::steps::demand::Inbound;
+use crate::steps::ending::{self, held};
+use crate::steps::submit::{Send, submit};
+use crate::steps::{cancel, failure, notify, poll, post, pump, stream};
+use crate::wire::{Control, Flow};
+use crate::{
+    Buffer, Completion, Delivery, Endpoint, Envelope, Filter, Message, Notice, Op, RequestId,
+};
+use plait_base::clock::Nanos;
+use plait_base::settings::Values;
+use plait_base::{Error, Result, error};
+use plait_transport::Lane;
+
+/// What an engine is made from.
+pub struct Config {
+    /// The settings.
+    pub values: Values,
+    /// Unguessable bits, for hashing and to tell this engine's handles from another's.
+    pub seed: u64,
+    /// How many bytes follow each request for the front end's own use.
+    pub tail_bytes: u16,
+    /// The time. It is read only for deadlines and to time large transfers.
+    pub clock: Box<dyn Fn() -> Nanos>,
+}
+
+/// The protocol state of one worker. `plait::Worker` documents the operations.
+///
+/// Before it is dropped, [`shut_all`](Self::shut_all) must have returned true.
+pub struct Engine {
+    // Lanes are dropped before the buffers that they may refer to.
+    peers: Peers,
+    shared: Shared,
+    values: Values,
+    seed: u64,
+}
+
+/// Connections, progress and sleep: what the engine's owner does.
+impl Engine {
+    /// Makes an engine with no endpoints.
+    pub fn new(config: Config) -> Self {
+        let (values, seed) = (config.values.clone(), config.seed);
+        Self {
+            peers: Peers::salted((seed >> 16) as u32),
+            shared: Shared::new(config),
+            values,
+            seed,
+        }
+    }
+
+    /// Makes an endpoint that waits for its lane. A paired one asks for it by
+    /// [`next_dial`](Self::next_dial) when it is first used.
+    pub fn add_endpoint(&mut self, role: Role) -> Endpoint {
+        let plan = Plan::new(plait_transport::TRANSPORTS[0], &self.values);
+        self.shared.budget.peers += 1;
+        Endpoint(self.peers.insert_with(|key| Peer::new(Endpoint(key), role, plan, self.seed)))
+    }
+
+    /// An endpoint that now wants its lane.
+    #[inline]
+    pub fn next_dial(&mut self) -> Option<Endpoint> {
+        self.shared.dials.pop_front()
+    }
+
+    /// Whether an endpoint has yet to get its lane, and can still use one.
+    pub fn wants_lane(&self, endpoint: Endpoint) -> bool {
+        self.peers
+            .get(endpoint.0)
+            .is_some_and(|peer| matches!(peer.phase, Phase::Idle | Phase::Dialling))
+    }
+
+    /// Fails unless the program holds the endpoint.
+    pub fn check(&mut self, endpoint: Endpoint) -> Result<()> {
+        held(&mut self.peers, endpoint).map(drop)
+    }
+
+    /// Gives an endpoint its lane, if it [wants](Self::wants_lane) one.
+    pub fn attach(&mut self, endpoint: Endpoint, mut lane: Box<dyn Lane>) {
+        if !self.wants_lane(endpoint) {
+            lane.shut();
+            return;
+        }
+        let peer = &mut self.peers[endpoint.0.index];
+        peer.plan = Plan::new(lane.attributes(), &self.values);
+        (peer.phase, peer.poll_ns) = (Phase::Connected, lane.attributes().poll_ns);
+        peer.outlet.lane = lane;
+        if peer.role != Role::Client {
+            peer.open();
+        }
+        if peer.role == Role::Server {
+            peer.outlet.control(Control::Accept);
+        }
+        self.shared.schedule.heat(peer);
+    }
+
+    /// Tells the client at the other end of a new lane that it is rejected.
+    pub fn reject(lane: Box<dyn Lane>) {
+        let mut outlet = Outlet::new();
+        (outlet.lane, outlet.open) = (lane, true);
+        outlet.control(Control::Reject);
+        outlet.flush();
+        outlet.lane.shut();
+    }
+
+    /// Fails an endpoint, as when it could not be connected.
+    pub fn fail(&mut self, endpoint: Endpoint, cause: Error) {
+        if let Some(peer) = self.peers.get_mut(endpoint.0) {
+            failure::fail(&mut self.shared, peer, cause);
+        }
+    }
+
+    /// Closes an endpoint gracefully, with no operation to wait for.
+    pub fn abandon(&mut self, endpoint: Endpoint) {
+        if let Ok(peer) = held(&mut self.peers, endpoint) {
+            ending::begin(&mut self.shared, peer, Parting::Close);
+        }
+    }
+
+    /// Passes on the wake-up of an endpoint's lane.
+    pub fn wake(&mut self, endpoint: Endpoint) {
+        if let Some(peer) = self.peers.get_mut(endpoint.0) {
+            peer.outlet.lane.woken();
+            self.shared.schedule.heat(peer);
+        }
+    }
+
+    /// Does the work that needs no waiting. Returns whether anything moved.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        poll::progress(&mut self.shared, &mut self.peers)
+    }
+
+    /// Asks every lane for a wake-up. If true, nothing can move before one comes, or the
+    /// [next deadline](Self::next_deadline). It may complete operations.
+    pub fn park(&mut self) -> bool {
+        poll::park(&mut self.shared, &mut self.peers)
+    }
+
+    /// When [`progress`](Self::progress) must run even with no wake-up.
+    pub fn next_deadline(&self) -> Option<Nanos> {
+        self.shared.requests.next_deadline()
+    }
+
+    /// The estimated nanoseconds spent on polling so far; `None` while no lane is being polled.
+    #[inline]
+    pub fn effort(&self) -> Option<u64> {
+        (!self.shared.schedule.hot.is_empty()).then_some(self.shared.schedule.effort)
+    }
+
+    /// How much of the eager budget is granted.
+    pub fn budget_granted(&self) -> usize {
+        self.shared.budget.granted()
+    }
+
+    /// Fails every endpoint. Returns true once nothing can touch any buffer; until then, call
+    /// again after each wake-up.
+    pub fn shut_all(&mut self) -> bool {
+        let why = error!(Canceled, "the worker was dropped");
+        self.peers.values_mut().fold(true, |all, peer| {
+            failure::fail(&mut self.shared, peer, why.clone());
+            failure::bury(&mut self.shared, peer);
+            all && peer.phase == Phase::Dead
+        })
+    }
+
+    /// Whether leaking the engine would keep alive all memory that a peer may still write.
+    pub fn owns_exposed_memory(&mut self) -> bool {
+        let requests = &self.shared.requests;
+        self.peers.values_mut().flat_map(|peer| peer.inbox.transfers.values()).all(|inbound| {
+            match inbound {
+                Inbound::Moving(it) => it.exposed.is_none() || requests[it.slot].buffer.is_owned(),
+                Inbound::Waiting(_) => true,
+            }
+        })
+    }
+}
+
+/// Operations: what the program does.
+impl Engine {
+    #[inline(always)]
+    fn send(&mut self, to: Endpoint, send: Send<'_>, buffer: Buffer) -> Op {
+        match held(&mut self.peers, to) {
+            Ok(peer) => submit(&mut self.shared, peer, send, buffer),
+            Err(error) => Op::failed(error, Some(to), buffer),
+        }
+    }
+
+    /// Sends a tagged message. A `sync` one completes only once it is matched.
+    #[inline(always)]
+    pub fn tag_send(&mut self, to: Endpoint, tag: u64, buffer: Buffer, sync: bool) -> Op {
+        let delivery = if sync { Delivery::Rendezvous } else { Delivery::Auto };
+        self.send(to, Send { flow: Flow::Tag, tag, header: &[], delivery }, buffer)
+    }
+
+    /// Sends an active message.
+    #[inline(always)]
+    pub fn am_send(
+        &mut self,
+        to: Endpoint,
+        id: u32,
+        header: &[u8],
+        payload: Buffer,
+        delivery: Delivery,
+    ) -> Op {
+        self.send(to, Send { flow: Flow::Active, tag: id.into(), header, delivery }, payload)
+    }
+
+    /// Sends bytes of the stream.
+    #[inline(always)]
+    pub fn stream_send(&mut self, to: Endpoint, buffer: Buffer) -> Op {
+        self.send(
+            to,
+            Send { flow: Flow::Stream, tag: 0, header: &[], delivery: Delivery::Auto },
+            buffer,
+        )
+    }
+
+    /// Receives a tagged message.
+    #[inline(always)]
+    pub fn tag_recv(&mut self, filter: Filter, buffer: Buffer) -> Op {
+        post::receive(&mut self.shared, &mut self.peers, filter, buffer)
+    }
+
+    /// Receives bytes of the stream: `all` that the buffer holds, or at least one.
+    #[inline]
+    pub fn stream_recv(&mut self, from: Endpoint, buffer: Buffer, all: bool) -> Op {
+        match held(&mut self.peers, from) {
+            Ok(peer) => stream::receive(&mut self.shared, peer, buffer, all),
+            Err(error) => Op::failed(error, Some(from), buffer),
+        }
+    }
+
+    fn find(&mut self, filter: Filter) -> Result<Option<u32>> {
+        let found = self.shared.messages.find(filter);
+        if let (None, Some(sender)) = (found, filter.sender) {
+            self.shared.engage(ending::speaking(&mut self.peers, sender)?);
+        }
+        Ok(found)
+    }
+
+    /// The message that a receive would get.
+    pub fn probe(&mut self, filter: Filter) -> Result<Option<Envelope>> {
+        Ok(self.find(filter)?.map(|message| self.shared.messages.table[message].envelope))
+    }
+
+    /// Matches that message, and sets it aside.
+    pub fn claim(&mut self, filter: Filter) -> Result<Option<(Message, Envelope)>> {
+        Ok(self.find(filter)?.map(|message| {
+            let envelope = self.shared.messages.table[message].envelope;
+            self.shared.history.note(envelope.tag, envelope.sender);
+            (self.shared.messages.hand_to(message, Holder::Probe), envelope)
+        }))
+    }
+
+    /// Receives a message that was set aside.
+    pub fn fetch(&mut self, message: Message, mut buffer: Buffer) -> Op {
+        let shared = &mut self.shared;
+        match buffer.begin_receive().and_then(|()| shared.messages.held(message)) {
+            Ok(message) => {
+                let slot = shared.requests.start(State::Filling, None, buffer);
+                shared.requests[slot].order = 0;
+                post::deliver(shared, &mut self.peers, message, slot);
+                shared.requests.submitted(slot)
+            }
+            Err(error) => Op::failed(error, None, buffer),
+        }
+    }
+
+    /// Drops a message that was set aside.
+    pub fn decline(&mut self, message: Message) -> Result<()> {
+        let message = self.shared.messages.held(message)?;
+        post::decline(&mut self.shared, &mut self.peers, message);
+        Ok(())
+    }
+
+    /// Waits until the endpoint is connected and its earlier sends are handed over or announced.
+    pub fn flush(&mut self, endpoint: Endpoint) -> Op {
+        let alive = held(&mut self.peers, endpoint).and_then(|peer| match &peer.ending.stopped {
+            Some(why) if peer.is_over() => Err(why.clone()),
+            _ => Ok(peer),
+        });
+        match alive {
+            Ok(peer) => {
+                let slot =
+                    self.shared.requests.start(State::Flushing, Some(endpoint), Buffer::EMPTY);
+                pump::start_flush(&mut self.shared, peer, slot);
+                self.shared.requests.submitted(slot)
+            }
+            Err(error) => Op::failed(error, Some(endpoint), Buffer::EMPTY),
+        }
+    }
+
+    /// Ends an endpoint, or its sending direction.
+    pub fn part(&mut self, endpoint: Endpoint, parting: Parting) -> Op {
+        match held(&mut self.peers, endpoint) {
+            Ok(peer) => ending::part(&mut self.shared, peer, parting),
+            Err(error) => Op::failed(error, Some(endpoint), Buffer::EMPTY),
+        }
+    }
+
+    /// Cancels a request, unless it is too late for that.
+    pub fn cancel(&mut self, id: RequestId) -> Result<()> {
+        let slot = self.shared.requests.slot(id)?;
+        let why = error!(Canceled, "the operation was cancelled");
+        cancel::cancel_any(&mut self.shared, &mut self.peers, slot, why);
+        Ok(())
+    }
+
+    /// Sets or clears the time at which a request is cancelled.
+    pub fn set_deadline(&mut self, id: RequestId, deadline: Option<Nanos>) -> Result<()> {
+        let slot = self.shared.requests.slot(id)?;
+        let request = &self.shared.requests[slot];
+        if request.canceling.is_none() && !matches!(request.state, State::Done | State::Reported) {
+            self.shared.requests.set_deadline(slot, deadline);
+        }
+        Ok(())
+    }
+
+    /// Attaches a word that comes back in the completion.
+    #[inline]
+    pub fn set_user_data(&mut self, id: RequestId, data: u64) -> Result<()> {
+        let slot = self.shared.requests.slot(id)?;
+        self.shared.requests[slot].user_data = data;
+        Ok(())
+    }
+
+    /// The bytes that follow a request, aligned to 16. They never move, are zero at first, and
+    /// keep their content when the request is reused.
+    pub fn tail(&self, id: RequestId) -> Result<*mut u8> {
+        Ok(self.shared.requests.tail(self.shared.requests.slot(id)?))
+    }
+
+    /// The next request that is complete. It stays valid until it is [taken](Self::take).
+    #[inline(always)]
+    pub fn next_done(&mut self) -> Option<RequestId> {
+        self.shared.requests.next_done().map(|slot| self.shared.requests.id(slot))
+    }
+
+    /// The completion of a request, if it has one; the request is then gone.
+    #[inline(always)]
+    pub fn take(&mut self, id: RequestId) -> Result<Option<Completion>> {
+        let slot = self.shared.requests.slot(id)?;
+        Ok(self.shared.requests.take(slot))
+    }
+
+    /// [`next_done`](Self::next_done) and [`take`](Self::take) in one.
+    #[inline(always)]
+    pub fn next_completion(&mut self) -> Option<(RequestId, Completion)> {
+        let requests = &mut self.shared.requests;
+        let slot = requests.next_done()?;
+        Some((requests.id(slot), requests.take(slot)?))
+    }
+
+    /// The next active message, or end of an endpoint.
+    #[inline(always)]
+    pub fn next_notice(&mut self) -> Option<Notice<'_>> {
+        notify::next(&mut self.shared, &mut self.peers)
+    }
+
+    /// Whether a completion or a notice waits.
+    #[inline]
+    pub fn has_events(&mut self) -> bool {
+        self.shared.requests.any_done() || notify::any(&mut self.shared, &mut self.peers)
+    }
+}

@@ -1,0 +1,35 @@
+//! The protocol of plait: wire format, matching, eager and rendezvous transfer, flow control.
+//!
+//! An [`Engine`] opens no socket and reads no clock of its own. Its owner hands it
+//! [lanes](plait_transport::Lane) and wake-ups, so a simulator can stand in for the world.
+//!
+//! This crate is internal. Its API may change in any release; use the `plait` crate.
+
+mod active;
+mod buffer;
+mod chooser;
+mod completion;
+mod credit;
+mod engine;
+mod handles;
+mod list;
+mod matching;
+mod outlet;
+mod peer;
+mod plan;
+mod request;
+mod schedule;
+mod shared;
+mod spare;
+mod steps;
+pub mod wire;
+
+pub use active::{ActiveMessage, Delivery, Lent};
+pub use buffer::{Buffer, Pack, Unpack};
+pub use completion::{Completion, Op};
+pub use engine::{Config, Engine};
+pub use handles::{Endpoint, Envelope, Filter, Message, RequestId};
+pub use peer::Role;
+pub use plan::{Protocol, protocols};
+pub use request::Parting;
+pub use steps::notify::Notice;

@@ -1,0 +1,190 @@
+//! Messages that have arrived, or been announced, and that no receive has taken yet.
+
+use super::index::{Index, IndexKey};
+use crate::list::{Linked, Links, List};
+use crate::{Endpoint, Envelope, Filter, Message};
+use plait_base::slab::Slab;
+use plait_base::{Error, Result, error};
+
+/// The most masks that get an index. MPI uses up to four; further ones search the whole queue.
+const MAX_CLASSES: usize = 8;
+/// A queue of up to this many is searched faster than an index is kept.
+const SHORT_QUEUE: usize = 8;
+
+/// Where a message's bytes are.
+pub enum Content {
+    /// Here, after `skip` others. The last may still be arriving.
+    Here { bytes: Vec<u8>, skip: usize },
+    /// At the sender, as the transfer with this id.
+    Announced(u64),
+    /// Nowhere: they will never come, for this reason.
+    Gone(Error),
+}
+
+/// Who knows of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holder {
+    /// The matcher.
+    Queue,
+    /// An active message's event, which the program has yet to see.
+    Event,
+    /// The program, as an active message.
+    Program,
+    /// The program, by a probe that matched it.
+    Probe,
+}
+
+pub struct Stored {
+    links: Links,
+    pub envelope: Envelope,
+    pub content: Content,
+    pub holder: Holder,
+    /// The tag credit that it holds.
+    pub cost: usize,
+}
+
+impl Linked for Stored {
+    #[inline]
+    fn links(&mut self) -> &mut Links {
+        &mut self.links
+    }
+}
+
+/// The queue as seen through one mask, by sender or not.
+struct Class {
+    mask: u64,
+    scoped: bool,
+    index: Index,
+}
+
+impl Class {
+    #[inline]
+    fn key(&self, tag: u64, sender: Option<Endpoint>) -> IndexKey {
+        (tag & self.mask, sender.filter(|_| self.scoped).map_or(0, Endpoint::to_bits))
+    }
+}
+
+pub struct Messages {
+    pub table: Slab<Stored>,
+    /// Those that the matcher holds, in the order of arrival.
+    queue: List,
+    queued: usize,
+    /// Built when first asked for. The first `live` are kept up, until the queue is empty.
+    classes: Vec<Class>,
+    live: usize,
+    seed: u64,
+}
+
+impl Messages {
+    pub fn new(seed: u64) -> Self {
+        let table = Slab::salted(seed as u32);
+        Self { table, queue: List::default(), queued: 0, classes: Vec::new(), live: 0, seed }
+    }
+
+    #[inline]
+    pub fn insert(
+        &mut self,
+        envelope: Envelope,
+        content: Content,
+        holder: Holder,
+        cost: usize,
+    ) -> u32 {
+        let stored = Stored { links: Links::default(), envelope, content, holder, cost };
+        let slot = self.table.insert_with(|_| stored).index;
+        if holder == Holder::Queue {
+            self.queue.push(&mut self.table, slot);
+            self.queued += 1;
+            for class in &mut self.classes[..self.live] {
+                class.index.insert(slot, class.key(envelope.tag, Some(envelope.sender)), false);
+            }
+        }
+        slot
+    }
+
+    /// The oldest queued message that `filter` takes.
+    #[inline(always)]
+    pub fn find(&mut self, filter: Filter) -> Option<u32> {
+        let first = self.queue.first()?;
+        let Envelope { tag, sender, .. } = self.table[first].envelope;
+        if filter.takes(tag, sender) { Some(first) } else { self.find_later(filter) }
+    }
+
+    #[inline(never)]
+    fn find_later(&mut self, filter: Filter) -> Option<u32> {
+        if let Some(class) = self.class_for(filter) {
+            return class.index.first(class.key(filter.tag, filter.sender)).map(|found| found.slot);
+        }
+        let mut slot = self.queue.first()?;
+        loop {
+            slot = List::after(&mut self.table, slot)?;
+            let Envelope { tag, sender, .. } = self.table[slot].envelope;
+            if filter.takes(tag, sender) {
+                return Some(slot);
+            }
+        }
+    }
+
+    fn class_for(&mut self, filter: Filter) -> Option<&Class> {
+        let (mask, scoped) = (filter.mask, filter.sender.is_some());
+        let same = |class: &Class| class.mask == mask && class.scoped == scoped;
+        if let Some(known) = self.classes[..self.live].iter().position(same) {
+            return Some(&self.classes[known]);
+        }
+        if self.queued <= SHORT_QUEUE || self.live == MAX_CLASSES {
+            return None;
+        }
+        if self.live == self.classes.len() {
+            self.classes.push(Class { mask, scoped, index: Index::new(self.seed) });
+        }
+        let class = &mut self.classes[self.live];
+        self.live += 1;
+        (class.mask, class.scoped) = (mask, scoped);
+        let mut next = self.queue.first();
+        while let Some(slot) = next {
+            let Envelope { tag, sender, .. } = self.table[slot].envelope;
+            class.index.insert(slot, class.key(tag, Some(sender)), false);
+            next = List::after(&mut self.table, slot);
+        }
+        Some(class)
+    }
+
+    /// Passes a message to another holder than the matcher.
+    #[inline]
+    pub fn hand_to(&mut self, slot: u32, holder: Holder) -> Message {
+        if std::mem::replace(&mut self.table[slot].holder, holder) == Holder::Queue {
+            self.queue.remove(&mut self.table, slot);
+            self.classes[..self.live].iter_mut().for_each(|class| _ = class.index.remove(slot));
+            self.queued -= 1;
+            if self.queued == 0 {
+                self.live = 0;
+            }
+        }
+        Message(self.table.key(slot))
+    }
+
+    #[inline]
+    pub fn remove(&mut self, slot: u32) -> Stored {
+        self.hand_to(slot, Holder::Program);
+        self.table.remove(slot).expect("the message was just seen")
+    }
+
+    /// The slot of a message that the program holds.
+    pub fn held(&self, message: Message) -> Result<u32> {
+        match self.table.get(message.0).map(|stored| stored.holder) {
+            Some(Holder::Program | Holder::Probe) => Ok(message.0.index),
+            _ => Err(error!(
+                InvalidInput,
+                "the message was fetched or declined, or is another worker's"
+            )),
+        }
+    }
+
+    /// Ends a message whose bytes will never all come. If the program knows of it, it learns why.
+    pub fn revoke(&mut self, slot: u32, why: &Error) {
+        let stored = &mut self.table[slot];
+        match stored.holder {
+            Holder::Queue | Holder::Event => drop(self.remove(slot)),
+            _ => (stored.content, stored.cost) = (Content::Gone(why.clone()), 0),
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Tag matching: receives that wait for messages, and messages that wait for receives.
+
+mod history;
+mod index;
+mod messages;
+mod posted;
+
+pub use history::History;
+pub use index::mix;
+pub use messages::{Content, Holder, Messages, Stored};
+pub use posted::Posted;

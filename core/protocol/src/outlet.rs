@@ -1,0 +1,199 @@
+//! A peer's lane, with the rule that control frames go before all others.
+
+use crate::wire::{Control, Packet};
+use plait_base::Result;
+use plait_transport::{
+    Attributes, Body, Bytes, Direction, Frame, Head, Lane, Remote, Sent, Span, Ticket,
+};
+use std::collections::VecDeque;
+use std::ops::Range;
+
+/// About the most bulk bytes that one progress moves for a peer each way, so that other work waits
+/// no more than some 100 us.
+pub const SLICE_BYTES: usize = 1 << 20;
+
+pub struct Outlet {
+    pub lane: Box<dyn Lane>,
+    /// Frames may be sent.
+    pub open: bool,
+    /// The lane has refused a frame since the last [`retry`](Self::retry).
+    pub blocked: bool,
+    /// Control frames that had to wait.
+    controls: VecDeque<Control>,
+    /// The last ticket that the lane gave out, and the last that it finished.
+    pub issued: Ticket,
+    pub finished: Ticket,
+    /// Counts frames and copies, which shows that work is moving.
+    pub moves: u64,
+}
+
+impl Outlet {
+    pub fn new() -> Self {
+        Self {
+            lane: Box::new(NoLane),
+            open: false,
+            blocked: false,
+            controls: VecDeque::new(),
+            issued: 0,
+            finished: 0,
+            moves: 0,
+        }
+    }
+
+    /// Gives up a lane that has been shut.
+    pub fn detach(&mut self) -> Box<dyn Lane> {
+        std::mem::replace(self, Self::new()).lane
+    }
+
+    #[inline]
+    pub fn waiting_controls(&self) -> usize {
+        self.controls.len()
+    }
+
+    /// Whether the lane is done with everything that it took.
+    #[inline]
+    pub fn is_settled(&self) -> bool {
+        self.issued <= self.finished
+    }
+
+    /// Notes work that the lane took on.
+    #[inline(always)]
+    pub fn note(&mut self, sent: Sent) -> Sent {
+        self.issued = self.issued.max(sent.ticket);
+        self.moves += 1;
+        sent
+    }
+
+    /// Sends as much of `body` as the lane takes, on an open outlet.
+    ///
+    /// # Safety
+    /// As for [`Lane::send`].
+    #[inline(always)]
+    pub unsafe fn send(&mut self, packet: Packet, body: &Body) -> Option<Sent> {
+        // SAFETY: the caller vouches for the body.
+        if self.controls.is_empty() { unsafe { self.put(packet.head(), body) } } else { None }
+    }
+
+    #[inline(always)]
+    unsafe fn put(&mut self, head: Head, body: &Body) -> Option<Sent> {
+        // SAFETY: the caller vouches for the body.
+        let sent = unsafe { self.lane.send(head, body) };
+        self.blocked |= sent.is_none();
+        sent.map(|sent| self.note(sent))
+    }
+
+    fn put_control(&mut self, control: Control) -> bool {
+        let (head, words) = control.encode();
+        let body = Body { prefix: Bytes::of(words.as_bytes()), data: Span::EMPTY };
+        // SAFETY: a prefix is copied before the call returns.
+        unsafe { self.put(head, &body) }.is_some()
+    }
+
+    /// Sends a control frame now or not at all.
+    pub fn try_control(&mut self, control: Control) -> bool {
+        self.open && self.controls.is_empty() && self.put_control(control)
+    }
+
+    /// Sends a control frame as soon as possible.
+    pub fn control(&mut self, control: Control) {
+        if !self.try_control(control) {
+            self.controls.push_back(control);
+        }
+    }
+
+    /// Sends the control frames that wait. Returns whether other frames may follow.
+    #[inline]
+    pub fn retry(&mut self) -> bool {
+        self.blocked = false;
+        while let Some(&control) = self.controls.front() {
+            if !(self.open && self.put_control(control)) {
+                return false;
+            }
+            self.controls.pop_front();
+        }
+        self.open
+    }
+
+    /// Pushes out what the lane holds, and learns which tickets are finished.
+    #[inline]
+    pub fn flush(&mut self) {
+        if !self.is_settled() {
+            self.finished = self.finished.max(self.lane.flush());
+        }
+    }
+
+    /// Lets the peer reach `span`, if the lane can.
+    ///
+    /// # Safety
+    /// As for [`Direct::expose`](plait_transport::Direct::expose).
+    pub unsafe fn expose(&mut self, mut span: Span) -> Option<(Span, Remote)> {
+        // SAFETY: the caller vouches for the memory.
+        let remote = unsafe { self.lane.direct()?.expose(&mut span) }.ok()?;
+        Some((span, remote))
+    }
+
+    pub fn conceal(&mut self, span: Span) {
+        if let Some(direct) = self.lane.direct() {
+            direct.conceal(span);
+        }
+    }
+
+    /// Copies the first of the bytes in `range` of two exposed buffers, and moves its start past
+    /// them. False if the copy failed.
+    ///
+    /// # Safety
+    /// As for [`Direct::copy`](plait_transport::Direct::copy).
+    pub unsafe fn copy(
+        &mut self,
+        way: Direction,
+        local: Span,
+        remote: Remote,
+        range: &mut Range<usize>,
+    ) -> bool {
+        let Some(direct) = self.lane.direct() else { return false };
+        let local = local.part(range.start, range.len().min(SLICE_BYTES));
+        let remote = Remote { addr: remote.addr.wrapping_add(range.start as u64), ..remote };
+        // SAFETY: the caller vouches for the memory.
+        match unsafe { direct.copy(way, local, remote) } {
+            Ok(sent) => {
+                range.start += self.note(sent).len;
+                sent.len > 0
+            }
+            Err(error) => {
+                tracing::info!("sending frames instead of copying directly: {error}");
+                false
+            }
+        }
+    }
+
+    pub fn trim(&mut self) {
+        self.controls.shrink_to(64);
+    }
+}
+
+/// Stands in before a peer is connected and after it has gone. It carries nothing.
+struct NoLane;
+
+impl Lane for NoLane {
+    fn attributes(&self) -> &Attributes {
+        plait_transport::TRANSPORTS[0]
+    }
+
+    unsafe fn send(&mut self, _head: Head, _body: &Body) -> Option<Sent> {
+        None
+    }
+
+    fn recv(&mut self) -> Result<Option<Frame>> {
+        Ok(None)
+    }
+
+    fn release(&mut self) {}
+
+    fn park(&mut self, _blocked: bool) -> bool {
+        true
+    }
+
+    fn shut(&mut self) -> bool {
+        true
+    }
+}

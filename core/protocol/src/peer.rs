@@ -1,0 +1,224 @@
+//! Everything that the engine knows about one endpoint.
+
+use crate::Endpoint;
+use crate::chooser::Chooser;
+use crate::credit::{Credit, Window};
+use crate::list::List;
+use crate::matching::mix;
+use crate::outlet::Outlet;
+use crate::plan::Plan;
+use crate::steps::demand::Inbound;
+use crate::steps::eager::Partial;
+use crate::steps::stream::Unread;
+use crate::steps::supply::Outbound;
+use crate::wire::Flow;
+use plait_base::Error;
+use plait_base::slab::Slab;
+use plait_transport::{Span, Ticket};
+use std::collections::{HashMap, VecDeque};
+use std::hash::{BuildHasher, Hasher};
+
+pub type Peers = Slab<Peer>;
+
+/// How an endpoint comes to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It dials a listener, and sends nothing until it is accepted.
+    Client,
+    /// A listener's program accepted it.
+    Server,
+    /// It is made from a worker address, and connects on first use.
+    Paired,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// It has no lane, and has not asked for one.
+    Idle,
+    Dialling,
+    Connected,
+    /// It has failed, and its operations wait until the lane can touch no buffer.
+    Dying,
+    Dead,
+}
+
+pub struct Peer {
+    pub endpoint: Endpoint,
+    pub role: Role,
+    pub phase: Phase,
+    /// It is in the schedule, where it was last active at this effort.
+    pub hot: bool,
+    pub last_active: u64,
+    pub poll_ns: u64,
+    /// There may be work that waits for nothing.
+    pub again: bool,
+    /// An event refers to bodies in the lane, which must not be released yet.
+    pub lending: bool,
+    pub plan: Plan,
+    pub outlet: Outlet,
+    pub outbox: Outbox,
+    pub inbox: Inbox,
+    pub ending: Ending,
+}
+
+/// Sends on their way out.
+pub struct Outbox {
+    /// Shorter messages may go straight to the lane. Zero while no new send may.
+    pub eager_below: usize,
+    pub queues: [List; 3],
+    pub credits: [Credit; 3],
+    /// The tagged or active message that is partly sent. No other starts before it ends.
+    pub partial: Option<u32>,
+    pub ticketed: List,
+    pub flushes: List,
+    /// Which source of frames goes first, so that none starves the others.
+    pub turn: usize,
+    pub transfers: Transfers<Outbound>,
+    pub next_id: u64,
+    /// Transfers with bytes to move.
+    pub supplying: VecDeque<u64>,
+    /// Exposed memory that the lane still reads until the ticket.
+    pub exposed: VecDeque<(Ticket, Span)>,
+}
+
+/// Messages on their way in.
+pub struct Inbox {
+    pub windows: [Window; 3],
+    pub partial: Option<Partial>,
+    /// Posted receives that take only this peer's messages.
+    pub posted: List,
+    pub readers: List,
+    pub unread: Unread,
+    pub transfers: Transfers<Inbound>,
+    /// Transfers whose second part we copy ourselves.
+    pub reading: VecDeque<u64>,
+    pub chooser: Option<Box<Chooser>>,
+}
+
+/// How far the two directions have come in ending.
+#[derive(Default)]
+pub struct Ending {
+    /// Why new sends fail.
+    pub stopped: Option<Error>,
+    /// Why nothing more arrives.
+    pub ended: Option<Error>,
+    /// Why the connection is over, unless it ended gracefully.
+    pub failure: Option<Error>,
+    /// The program has given up its handle.
+    pub released: bool,
+    /// The peer's program has done so, and whether that ends both directions.
+    pub peer_closing: Option<bool>,
+    pub end_sent: bool,
+    pub end_acked: bool,
+    pub waiters: List,
+}
+
+impl Ending {
+    /// Whether announced sends must stop waiting for a match, because the peer has closed.
+    pub fn gives_up(&self) -> bool {
+        self.peer_closing.is_some_and(|both| both || self.released)
+    }
+}
+
+impl Peer {
+    pub fn new(endpoint: Endpoint, role: Role, plan: Plan, seed: u64) -> Self {
+        Self {
+            endpoint,
+            role,
+            phase: if role == Role::Paired { Phase::Idle } else { Phase::Dialling },
+            hot: false,
+            last_active: 0,
+            poll_ns: 0,
+            again: false,
+            lending: false,
+            plan,
+            outlet: Outlet::new(),
+            outbox: Outbox {
+                eager_below: 0,
+                queues: Default::default(),
+                credits: Default::default(),
+                partial: None,
+                ticketed: List::default(),
+                flushes: List::default(),
+                turn: 0,
+                transfers: Transfers::with_hasher(Seeded(seed)),
+                next_id: 0,
+                supplying: VecDeque::new(),
+                exposed: VecDeque::new(),
+            },
+            inbox: Inbox {
+                windows: Flow::ALL.map(Window::new),
+                partial: None,
+                posted: List::default(),
+                readers: List::default(),
+                unread: Unread::default(),
+                transfers: Transfers::with_hasher(Seeded(seed)),
+                reading: VecDeque::new(),
+                chooser: None,
+            },
+            ending: Ending::default(),
+        }
+    }
+
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        matches!(self.phase, Phase::Dying | Phase::Dead)
+    }
+
+    /// Lets frames go out.
+    pub fn open(&mut self) {
+        self.outlet.open = true;
+        self.again = true;
+        if self.ending.stopped.is_none() {
+            self.outbox.eager_below = self.plan.rendezvous_from;
+        }
+    }
+
+    /// Makes new sends fail.
+    pub fn stop(&mut self, why: Error) {
+        self.ending.stopped = Some(why);
+        self.outbox.eager_below = 0;
+        self.again = true;
+    }
+
+    /// Gives back the memory of a burst that is over.
+    pub fn trim(&mut self) {
+        const KEPT: usize = 64;
+        if self.outbox.transfers.is_empty() && self.inbox.transfers.is_empty() {
+            self.outbox.transfers.shrink_to(KEPT);
+            self.inbox.transfers.shrink_to(KEPT);
+            self.outbox.supplying.shrink_to(KEPT);
+            self.inbox.reading.shrink_to(KEPT);
+            self.outlet.trim();
+        }
+    }
+}
+
+/// Rendezvous transfers by id.
+pub type Transfers<T> = HashMap<u64, T, Seeded>;
+
+/// Hashes an id, which the peer may have chosen.
+#[derive(Clone, Copy)]
+pub struct Seeded(u64);
+
+impl BuildHasher for Seeded {
+    type Hasher = Self;
+
+    fn build_hasher(&self) -> Self {
+        *self
+    }
+}
+
+impl Hasher for Seeded {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+    }
+
+    fn write_u64(&mut self, word: u64) {
+        self.0 = mix(word, self.0);
+    }
+}

@@ -1,0 +1,271 @@
+//! The receiver's half of a rendezvous: from the announcement to the last byte.
+
+use super::{eager, post, violation};
+use crate::Envelope;
+use crate::matching::{Content, Holder};
+use crate::outlet::SLICE_BYTES;
+use crate::peer::Peer;
+use crate::shared::Shared;
+use crate::wire::{Control, MAX_ANNOUNCED, MAX_MESSAGE};
+use plait_base::clock::Nanos;
+use plait_base::settings::DirectCopy;
+use plait_base::{Result, error};
+use plait_transport::{Direction, Frame, Remote, Span, Ticket};
+use std::ops::Range;
+
+/// An announced message.
+pub enum Inbound {
+    /// It waits for a receive, as this stored message.
+    Waiting(u32),
+    Moving(Transfer),
+}
+
+pub struct Transfer {
+    pub slot: u32,
+    /// What is missing of the part that the sender moves, and of the part that we read.
+    head: Range<usize>,
+    tail: Range<usize>,
+    pub exposed: Option<Span>,
+    /// The sender has offered its memory.
+    shared_work: bool,
+    /// The sender has yet to say how far it wrote.
+    being_written: bool,
+    /// Where we read from, and the ticket of our last copy, until we have said how far we came.
+    reading: Option<(Remote, Ticket)>,
+    /// When it started, if it is being timed.
+    started: Option<Nanos>,
+}
+
+impl Transfer {
+    /// The part that `len` bytes at `offset` continue.
+    fn part_for(&mut self, offset: usize, len: usize) -> Result<&mut Range<usize>> {
+        let tail_is_next = self.shared_work && self.head.is_empty();
+        let expected = !self.being_written && !(tail_is_next && self.reading.is_some());
+        let part = if tail_is_next { &mut self.tail } else { &mut self.head };
+        let fits = expected && offset == part.start && len <= part.len();
+        if fits { Ok(part) } else { Err(violation("it sent bytes that were not asked for")) }
+    }
+}
+
+fn check_new(peer: &Peer, id: u64, len: usize) -> Result<()> {
+    let transfers = &peer.inbox.transfers;
+    if transfers.len() >= MAX_ANNOUNCED {
+        return Err(violation("it announced more messages than the limit"));
+    }
+    if len > MAX_MESSAGE || transfers.contains_key(&id) || peer.ending.ended.is_some() {
+        return Err(violation("it announced an impossible message"));
+    }
+    Ok(())
+}
+
+/// Stores an announcement until somebody receives it, and returns the message's slot.
+pub fn store(
+    shared: &mut Shared,
+    peer: &mut Peer,
+    id: u64,
+    envelope: Envelope,
+    holder: Holder,
+) -> Result<u32> {
+    check_new(peer, id, envelope.len)?;
+    let message = shared.messages.insert(envelope, Content::Announced(id), holder, 0);
+    peer.inbox.transfers.insert(id, Inbound::Waiting(message));
+    Ok(message)
+}
+
+pub fn on_announce(
+    shared: &mut Shared,
+    peer: &mut Peer,
+    id: u64,
+    len: usize,
+    tag: u64,
+) -> Result<()> {
+    check_new(peer, id, len)?;
+    match post::take_posted(shared, peer, tag, len) {
+        Some(slot) => start(shared, peer, id, slot),
+        None => {
+            _ = store(
+                shared,
+                peer,
+                id,
+                Envelope { tag, len, sender: peer.endpoint },
+                Holder::Queue,
+            )?
+        }
+    }
+    Ok(())
+}
+
+/// Asks for the bytes of a message that a receive has matched.
+pub fn start(shared: &mut Shared, peer: &mut Peer, id: u64, slot: u32) {
+    let request = &mut shared.requests[slot];
+    let len = request.len.min(request.buffer.len());
+    let possible = peer.plan.direct != DirectCopy::Off && len >= peer.plan.direct_from;
+    let span = request.buffer.span().filter(|_| possible && peer.outlet.lane.direct().is_some());
+    let timed = span.is_some() && peer.plan.direct == DirectCopy::Auto;
+    let span = span.filter(|_| !timed || peer.inbox.chooser.get_or_insert_default().choose(len));
+    // SAFETY: the request keeps its buffer until it is concealed or the lane is shut.
+    let exposed = span.and_then(|span| unsafe { peer.outlet.expose(span.part(0, len)) });
+    let transfer = Transfer {
+        slot,
+        head: 0..len,
+        tail: len..len,
+        exposed: exposed.map(|(span, _)| span),
+        shared_work: false,
+        being_written: false,
+        reading: None,
+        started: timed.then(&shared.clock),
+    };
+    peer.inbox.transfers.insert(id, Inbound::Moving(transfer));
+    shared.signal(peer, Control::Ready { id, len, target: exposed.map(|(_, target)| target) });
+}
+
+fn moving(peer: &mut Peer, id: u64) -> Result<&mut Transfer> {
+    match peer.inbox.transfers.get_mut(&id) {
+        Some(Inbound::Moving(transfer)) => Ok(transfer),
+        _ => Err(violation("it named a transfer that is not under way")),
+    }
+}
+
+/// Lets the lane receive a frame's body straight into the buffer, where that is contiguous.
+pub fn on_offer(
+    shared: &mut Shared,
+    peer: &mut Peer,
+    id: u64,
+    offset: usize,
+    len: usize,
+) -> Result<()> {
+    let transfer = moving(peer, id)?;
+    transfer.part_for(offset, len)?;
+    if let Some(span) = shared.requests[transfer.slot].buffer.span() {
+        // SAFETY: the bytes fit, and the receive cannot complete without them unless the lane is shut.
+        unsafe { peer.outlet.lane.place(span.part(offset, len)) };
+    }
+    Ok(())
+}
+
+/// # Safety
+/// The body of a whole frame must be readable.
+pub unsafe fn on_data(
+    shared: &mut Shared,
+    peer: &mut Peer,
+    id: u64,
+    offset: usize,
+    frame: Frame,
+) -> Result<()> {
+    let transfer = moving(peer, id)?;
+    transfer.part_for(offset, frame.body.len)?.start += frame.body.len;
+    if frame.is_whole() {
+        // SAFETY: the caller vouches for the body.
+        unsafe { shared.requests[transfer.slot].fill(offset, frame.body) };
+    }
+    finish_if_whole(shared, peer, id);
+    Ok(())
+}
+
+pub fn on_source(peer: &mut Peer, id: u64, split: usize, source: Remote) -> Result<()> {
+    let transfer = moving(peer, id)?;
+    let untouched = !transfer.shared_work && transfer.head.start == 0;
+    if !(untouched && transfer.exposed.is_some() && split <= transfer.head.end) {
+        return Err(violation("it offered its memory out of turn"));
+    }
+    (transfer.head.end, transfer.tail.start) = (split, split);
+    (transfer.shared_work, transfer.being_written) = (true, true);
+    transfer.reading = Some((source, 0));
+    peer.inbox.reading.push_back(id);
+    Ok(())
+}
+
+pub fn on_wrote(shared: &mut Shared, peer: &mut Peer, id: u64, upto: usize) -> Result<()> {
+    let transfer = moving(peer, id)?;
+    if !transfer.being_written || upto > transfer.head.end {
+        return Err(violation("it wrote what it was not offered"));
+    }
+    (transfer.being_written, transfer.head.start) = (false, upto);
+    finish_if_whole(shared, peer, id);
+    Ok(())
+}
+
+/// Copies our parts of the transfers that are shared with the sender.
+pub fn read(shared: &mut Shared, peer: &mut Peer) {
+    let mut moved = 0;
+    while let Some(&id) = peer.inbox.reading.front() {
+        let Some(Inbound::Moving(transfer)) = peer.inbox.transfers.get_mut(&id) else { return };
+        let (Some((source, ticket)), Some(span)) = (&mut transfer.reading, transfer.exposed) else {
+            return;
+        };
+        let before = transfer.tail.start;
+        if !transfer.tail.is_empty() && peer.plan.direct != DirectCopy::Off {
+            if moved >= SLICE_BYTES {
+                peer.again = true;
+                return;
+            }
+            // SAFETY: the request keeps its buffer; a sender in this process keeps its own until
+            // it hears from us.
+            if !unsafe { peer.outlet.copy(Direction::Read, span, *source, &mut transfer.tail) } {
+                peer.plan.direct = DirectCopy::Off;
+            }
+            moved += transfer.tail.start - before;
+            *ticket = peer.outlet.issued;
+        } else if *ticket <= peer.outlet.finished {
+            transfer.reading = None;
+            peer.inbox.reading.pop_front();
+            peer.outlet.control(Control::Read { id, upto: before });
+            finish_if_whole(shared, peer, id);
+        } else {
+            return;
+        }
+    }
+}
+
+fn finish_if_whole(shared: &mut Shared, peer: &mut Peer, id: u64) {
+    let Ok(transfer) = moving(peer, id) else { return };
+    let missing = !transfer.head.is_empty() || !transfer.tail.is_empty();
+    if missing || transfer.being_written || transfer.reading.is_some() {
+        return;
+    }
+    let Transfer { slot, exposed, started, tail: Range { end: len, .. }, .. } = *transfer;
+    peer.inbox.transfers.remove(&id);
+    if let Some(span) = exposed {
+        peer.outlet.conceal(span);
+    }
+    if let (Some(started), Some(chooser)) = (started, &mut peer.inbox.chooser) {
+        chooser.record(len, exposed.is_some(), started, (shared.clock)());
+    }
+    shared.requests.complete_receive(slot);
+}
+
+pub fn on_cancel(shared: &mut Shared, peer: &mut Peer, id: u64) {
+    // For any other, our `Ready` or `Decline` is on its way.
+    let Some(&Inbound::Waiting(message)) = peer.inbox.transfers.get(&id) else { return };
+    if shared.messages.table[message].holder == Holder::Probe {
+        return peer.outlet.control(Control::Matched { id });
+    }
+    peer.inbox.transfers.remove(&id);
+    shared.messages.revoke(message, &error!(Canceled, "the sender cancelled the message"));
+    peer.outlet.control(Control::Canceled { id });
+}
+
+pub fn on_withdraw(shared: &mut Shared, peer: &mut Peer, id: u64, failed: bool) -> Result<()> {
+    if moving(peer, id).is_ok_and(|transfer| transfer.shared_work) {
+        return Err(violation("it withdrew a message that is being copied"));
+    }
+    match peer.inbox.transfers.remove(&id) {
+        Some(Inbound::Waiting(message)) => {
+            shared.messages.revoke(message, &eager::withdrawn(failed))
+        }
+        Some(Inbound::Moving(transfer)) => {
+            if let Some(span) = transfer.exposed {
+                peer.outlet.conceal(span);
+            }
+            post::unmatch(shared, transfer.slot, failed);
+        }
+        None => {}
+    }
+    Ok(())
+}
+
+/// Tells the sender that a message will not be fetched.
+pub fn decline(shared: &mut Shared, peer: &mut Peer, id: u64) {
+    peer.inbox.transfers.remove(&id);
+    shared.signal(peer, Control::Decline { id });
+}

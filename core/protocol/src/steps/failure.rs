@@ -1,0 +1,96 @@
+//! The last moments of a connection, whether it failed or ended gracefully.
+
+use super::demand::Inbound;
+use super::{eager, ending, pump};
+use crate::peer::{Peer, Phase};
+use crate::shared::{Pending, Shared};
+use crate::wire::Flow;
+use plait_base::{Error, ErrorKind};
+
+/// Ends a connection for `cause`.
+#[cold]
+pub fn fail(shared: &mut Shared, peer: &mut Peer, cause: Error) {
+    let ending = &mut peer.ending;
+    // A peer that has closed and said everything is free to go.
+    let excused = ending.ended.is_some() && (ending.peer_closing.is_some() || ending.end_acked);
+    if excused && cause.kind() == ErrorKind::PeerLost {
+        finish(shared, peer);
+    } else if !peer.is_over() {
+        tracing::debug!(endpoint = peer.endpoint.to_bits(), "endpoint failed: {cause}");
+        peer.ending.failure = Some(cause.clone());
+        die(shared, peer, cause);
+    }
+}
+
+/// Ends a connection that has nothing left to carry.
+#[cold]
+pub fn finish(shared: &mut Shared, peer: &mut Peer) {
+    if !peer.is_over() {
+        die(shared, peer, ending::peer_closed());
+    }
+}
+
+fn die(shared: &mut Shared, peer: &mut Peer, why: Error) {
+    peer.outlet.flush();
+    pump::complete_ticketed(shared, peer);
+    (peer.phase, peer.outlet.open) = (Phase::Dying, false);
+    peer.stop(why.clone());
+    peer.ending.ended.get_or_insert_with(|| why.clone());
+    peer.inbox.windows.iter_mut().for_each(|window| window.retire(&mut shared.budget));
+    shared.schedule.heat(peer);
+
+    ending::end_receives(shared, peer, &why);
+    if let Some(slot) = eager::break_off(shared, peer, &why) {
+        shared.requests.fail(slot, why.clone());
+    }
+    peer.inbox.transfers.retain(|_, inbound| match inbound {
+        Inbound::Waiting(message) => {
+            shared.messages.revoke(*message, &why);
+            false
+        }
+        Inbound::Moving(_) => true,
+    });
+    bury(shared, peer);
+}
+
+/// Fails a dying peer's remaining operations, if its lane can no longer touch their buffers.
+pub fn bury(shared: &mut Shared, peer: &mut Peer) {
+    if peer.phase != Phase::Dying || !peer.outlet.lane.shut() {
+        return;
+    }
+    let why = peer.ending.stopped.clone().unwrap_or_else(ending::peer_closed);
+    let (inbox, outbox, requests) = (&mut peer.inbox, &mut peer.outbox, &mut shared.requests);
+    let receives = inbox.transfers.drain().filter_map(|(_, inbound)| match inbound {
+        Inbound::Moving(transfer) => Some((transfer.slot, transfer.exposed)),
+        Inbound::Waiting(_) => None,
+    });
+    let sends = outbox.transfers.drain().map(|(_, transfer)| (transfer.slot, transfer.exposed()));
+    let (mut slots, exposed): (Vec<_>, Vec<_>) = receives.chain(sends).unzip();
+    for span in exposed.into_iter().flatten().chain(outbox.exposed.drain(..).map(|(_, span)| span))
+    {
+        peer.outlet.conceal(span);
+    }
+    slots.extend(outbox.partial.take());
+    let [tags, actives, _] = &mut outbox.queues;
+    for list in [&mut outbox.ticketed, tags, actives, &mut outbox.flushes] {
+        slots.extend(std::iter::from_fn(|| list.pop(requests)));
+    }
+    slots.sort_by_key(|&slot| requests[slot].order);
+    slots.into_iter().for_each(|slot| requests.fail(slot, why.clone()));
+    while let Some(slot) = outbox.queues[Flow::Stream as usize].pop(requests) {
+        requests.cut_short(slot, why.clone());
+    }
+    outbox.supplying.clear();
+    inbox.reading.clear();
+
+    let lane = peer.outlet.detach();
+    if std::mem::take(&mut peer.lending) {
+        shared.graveyard.push(lane);
+    }
+    peer.phase = Phase::Dead;
+    shared.budget.peers -= 1;
+    ending::complete_waiters(shared, peer);
+    if let Some(failure) = peer.ending.failure.clone().filter(|_| !peer.ending.released) {
+        shared.notices.push_back(Pending::Failed(peer.endpoint, failure));
+    }
+}

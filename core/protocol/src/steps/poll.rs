@@ -1,0 +1,109 @@
+//! The progress loop, and the way to sleep.
+
+use super::{cancel, failure, notify, post, pump, receive};
+use crate::peer::{Peer, Peers, Phase};
+use crate::shared::Shared;
+use crate::wire::Flow;
+
+/// The estimated time of a round, apart from its lanes.
+const ROUND_NS: u64 = 10;
+
+/// Polls every hot lane once. Returns whether anything moved.
+#[inline(always)]
+pub fn progress(shared: &mut Shared, peers: &mut Peers) -> bool {
+    prepare(shared, peers);
+    shared.schedule.effort += ROUND_NS;
+    let (mut position, mut moved) = (0, false);
+    while let Some(&slot) = shared.schedule.hot.get(position) {
+        let peer = &mut peers[slot];
+        if peer.is_over() {
+            retire(shared, peers, position);
+            moved = true;
+            continue;
+        }
+        shared.schedule.effort += peer.poll_ns;
+        release_loans(peer);
+        let received = receive::receive(shared, peer);
+        if push(shared, peer) || received {
+            (peer.last_active, moved) = (shared.schedule.effort, true);
+            if let Some(slot) = shared.repost.take() {
+                post::repost(shared, peers, slot);
+            }
+        } else if shared.schedule.is_idle(peer)
+            && !peer.is_over()
+            && shared.schedule.cool(position, peer)
+        {
+            continue;
+        }
+        position += 1;
+    }
+    // Deadlines come last, so that a message which is already here wins.
+    moved | (shared.requests.has_deadlines() && cancel::expire(shared, peers))
+}
+
+/// Parks every lane. Returns false if one has work, so that the caller must not sleep.
+pub fn park(shared: &mut Shared, peers: &mut Peers) -> bool {
+    prepare(shared, peers);
+    while let Some(position) = shared.schedule.hot.len().checked_sub(1) {
+        let peer = &mut peers[shared.schedule.hot[position]];
+        release_loans(peer);
+        push(shared, peer);
+        if peer.is_over() {
+            retire(shared, peers, position);
+        } else if !shared.schedule.cool(position, peer) {
+            return false;
+        }
+    }
+    !shared.budget.can_relieve() && shared.dials.is_empty()
+}
+
+#[inline(always)]
+fn prepare(shared: &mut Shared, peers: &mut Peers) {
+    if shared.lent > 0 || shared.shown.is_some() || !shared.graveyard.is_empty() {
+        notify::end_loans(shared, peers);
+    }
+    if shared.budget.can_relieve() {
+        relieve(shared, peers);
+    }
+}
+
+#[cold]
+fn relieve(shared: &mut Shared, peers: &mut Peers) {
+    for endpoint in std::mem::take(&mut shared.budget.starved) {
+        if let Some(peer) = peers.get_mut(endpoint.0) {
+            shared.grant(peer, Flow::Active);
+        }
+    }
+}
+
+#[inline(always)]
+fn release_loans(peer: &mut Peer) {
+    if peer.lending {
+        peer.lending = false;
+        peer.outlet.lane.release();
+    }
+}
+
+/// Returns whether anything moved.
+#[inline(always)]
+fn push(shared: &mut Shared, peer: &mut Peer) -> bool {
+    if !(peer.again || peer.outlet.blocked || !peer.outlet.is_settled()) || peer.is_over() {
+        return false;
+    }
+    let before = (peer.outlet.moves, peer.outlet.finished, peer.again);
+    pump::push(shared, peer);
+    before != (peer.outlet.moves, peer.outlet.finished, false)
+}
+
+/// Stops polling a peer whose connection is over, and forgets it if nobody refers to it.
+#[cold]
+fn retire(shared: &mut Shared, peers: &mut Peers, position: usize) {
+    let slot = shared.schedule.hot[position];
+    let peer = &mut peers[slot];
+    failure::bury(shared, peer);
+    shared.schedule.cool(position, peer);
+    if peer.phase == Phase::Dead && peer.ending.released {
+        peers.remove(slot);
+        notify::forget_closed(shared, peers);
+    }
+}

@@ -1,0 +1,237 @@
+//! Moves queued sends into the lane as room and credit allow, and completes those that are out.
+
+use super::{demand, ending, stream, supply};
+use crate::Delivery;
+use crate::peer::Peer;
+use crate::request::{Request, State};
+use crate::shared::Shared;
+use crate::wire::{ANNOUNCEMENT, Control, Flow, MAX_ANNOUNCED, MAX_EAGER_ACTIVE, MAX_MESSAGE};
+use crate::wire::{MESSAGE_COST, MIN_WINDOW, Packet, Words};
+use plait_base::Result;
+use plait_transport::{Body, Bytes, Span, Ticket};
+
+/// Does all the work for a peer that needs no further frame from it.
+#[inline(never)]
+pub fn push(shared: &mut Shared, peer: &mut Peer) {
+    peer.again = false;
+    if peer.outlet.blocked {
+        peer.outlet.flush();
+    }
+    if peer.outlet.retry() {
+        peer.outbox.turn += 1;
+        for source in peer.outbox.turn..peer.outbox.turn + 4 {
+            match Flow::ALL.get(source % 4) {
+                Some(&flow) => pump_flow(shared, peer, flow),
+                None => supply::pump(shared, peer),
+            }
+        }
+    }
+    peer.outlet.flush();
+    demand::read(shared, peer);
+    complete_ticketed(shared, peer);
+    complete_flushes(shared, peer);
+    if peer.ending.stopped.is_some() {
+        ending::advance(shared, peer);
+    }
+}
+
+/// Sends what one flow has queued, on an open outlet.
+pub fn pump_flow(shared: &mut Shared, peer: &mut Peer, flow: Flow) {
+    if flow == Flow::Stream {
+        return stream::pump(shared, peer);
+    }
+    while finish_partial(shared, peer) {
+        let Some(slot) = peer.outbox.queues[flow as usize].first() else {
+            return refund(peer, flow);
+        };
+        if !begin(shared, peer, flow, slot) {
+            return;
+        }
+    }
+}
+
+/// Tells the receiver that the next message needs `bytes` of credit, unless it has been told.
+pub fn ask(peer: &mut Peer, flow: Flow, bytes: usize) {
+    let credit = &mut peer.outbox.credits[flow as usize];
+    if credit.asked.is_none() {
+        let bytes = bytes.min(MAX_MESSAGE);
+        credit.asked = Some(bytes);
+        credit.borrowed |= flow == Flow::Active && bytes > MIN_WINDOW;
+        peer.outlet.control(Control::Want { flow, bytes });
+    }
+}
+
+/// A loan for a large active message may have overdrawn the budget, and others wait for it.
+fn refund(peer: &mut Peer, flow: Flow) {
+    let credit = &mut peer.outbox.credits[flow as usize];
+    if credit.borrowed && credit.asked.is_none() && !peer.ending.end_sent {
+        credit.borrowed = false;
+        if let Some(bytes @ 1..) = credit.left.checked_sub(MIN_WINDOW) {
+            credit.left -= bytes;
+            peer.outlet.control(Control::Refund { flow, bytes });
+        }
+    }
+}
+
+/// Sends the first frame of the message at the front of a queue. False if it has to wait.
+fn begin(shared: &mut Shared, peer: &mut Peer, flow: Flow, slot: u32) -> bool {
+    let request = &mut shared.requests[slot];
+    let credit = peer.outbox.credits[flow as usize];
+    let (len, tag) = (request.len, request.tag);
+    let too_long = match flow {
+        Flow::Tag => len + MESSAGE_COST > credit.left && len + MESSAGE_COST >= credit.refused,
+        _ => len > MAX_EAGER_ACTIVE,
+    };
+    if request.delivery == Delivery::Auto && (too_long || len >= peer.plan.rendezvous_from) {
+        request.delivery = Delivery::Rendezvous;
+    }
+    let announces = request.delivery == Delivery::Rendezvous;
+    if peer.outlet.blocked || announces && peer.outbox.transfers.len() >= MAX_ANNOUNCED {
+        return false;
+    }
+    let id = peer.outbox.next_id;
+    if announces && flow == Flow::Tag {
+        let sent = peer.outlet.try_control(Control::Announce { id, len, tag });
+        if sent {
+            peer.outbox.queues[flow as usize].remove(&mut shared.requests, slot);
+            supply::announced(shared, peer, slot);
+        }
+        return sent;
+    }
+
+    if announces {
+        request.header[..ANNOUNCEMENT].copy_from_slice(Words::new(&[id, len as u64]).as_bytes());
+    }
+    let len = eager_len(request);
+    if len + MESSAGE_COST > credit.left {
+        ask(peer, flow, len + MESSAGE_COST);
+        return false;
+    }
+    let packet = match request.header.len().checked_sub(ANNOUNCEMENT) {
+        Some(header_len) => Packet::Active { len, id: tag as u32, header_len, announces },
+        None => Packet::Tag { len, tag },
+    };
+    // SAFETY: the request keeps its buffer until the lane is done with it.
+    match eager_body(request, 0).map(|body| unsafe { peer.outlet.send(packet, &body) }) {
+        Ok(None) => return false,
+        Ok(Some(sent)) => {
+            (request.state, request.mark) = (State::Partial, sent.len as u64);
+            peer.outbox.credits[flow as usize].left -= len + MESSAGE_COST;
+            peer.outbox.queues[flow as usize].remove(&mut shared.requests, slot);
+            peer.outbox.partial = Some(slot);
+        }
+        Err(error) => {
+            peer.outbox.queues[flow as usize].remove(&mut shared.requests, slot);
+            shared.requests.fail(slot, error);
+        }
+    }
+    true
+}
+
+/// The two pieces of what a message sends eagerly: a header, and how much of the payload.
+fn eager_pieces(request: &Request) -> (Bytes, usize) {
+    let header = Bytes::of(&request.header);
+    match request.delivery {
+        Delivery::Rendezvous => (header, 0),
+        _ => (header.skip(ANNOUNCEMENT), request.len),
+    }
+}
+
+fn eager_len(request: &Request) -> usize {
+    let (header, payload) = eager_pieces(request);
+    header.len + payload
+}
+
+fn eager_body(request: &mut Request, offset: usize) -> Result<Body> {
+    let (header, payload) = eager_pieces(request);
+    if let Some(offset) = offset.checked_sub(header.len) {
+        return request.buffer.read(offset, payload);
+    }
+    let data = request.buffer.span().map_or(Span::EMPTY, |span| span.part(0, payload));
+    Ok(Body { prefix: header.skip(offset), data })
+}
+
+/// Sends the rest of the message that is partly out. False if some of it has to wait.
+fn finish_partial(shared: &mut Shared, peer: &mut Peer) -> bool {
+    let Some(slot) = peer.outbox.partial else { return true };
+    let request = &mut shared.requests[slot];
+    while (request.mark as usize) < eager_len(request) {
+        if peer.outlet.blocked {
+            return false;
+        }
+        let offset = request.mark as usize;
+        let packet = Packet::More { offset };
+        // SAFETY: the request keeps its buffer until the lane is done with it.
+        match eager_body(request, offset).map(|body| unsafe { peer.outlet.send(packet, &body) }) {
+            Ok(None) => return false,
+            Ok(Some(sent)) => request.mark += sent.len as u64,
+            Err(error) => {
+                (request.error, request.len) = (Some(error), 0);
+                peer.outlet.control(Control::Abort { failed: true });
+                break;
+            }
+        }
+    }
+    peer.outbox.partial = None;
+    if request.delivery == Delivery::Rendezvous {
+        supply::announced(shared, peer, slot);
+    } else {
+        handed_over(shared, peer, slot);
+    }
+    true
+}
+
+/// Completes a send that has no more to give the lane, as soon as the lane is done with it.
+pub fn handed_over(shared: &mut Shared, peer: &mut Peer, slot: u32) {
+    let request = &mut shared.requests[slot];
+    let hurried = request.error.is_some() || request.canceling.is_some();
+    if peer.outlet.is_settled() || hurried && !peer.outlet.lane.attributes().borrows {
+        return shared.requests.complete(slot);
+    }
+    (request.state, request.mark) = (State::Ticketed, peer.outlet.issued);
+    peer.outbox.ticketed.push(&mut shared.requests, slot);
+}
+
+pub fn complete_ticketed(shared: &mut Shared, peer: &mut Peer) {
+    let (outbox, finished) = (&mut peer.outbox, peer.outlet.finished);
+    while let Some(&(_, span)) = outbox.exposed.front().filter(|entry| entry.0 <= finished) {
+        outbox.exposed.pop_front();
+        peer.outlet.conceal(span);
+    }
+    while let Some(slot) =
+        outbox.ticketed.first().filter(|&slot| shared.requests[slot].mark <= finished)
+    {
+        outbox.ticketed.remove(&mut shared.requests, slot);
+        shared.requests.complete(slot);
+    }
+}
+
+/// The mark of a flush while sends that came before it are still queued.
+const NO_TICKET: Ticket = Ticket::MAX;
+
+pub fn start_flush(shared: &mut Shared, peer: &mut Peer, slot: u32) {
+    let order = shared.next_order();
+    let request = &mut shared.requests[slot];
+    (request.order, request.mark) = (order, NO_TICKET);
+    peer.outbox.flushes.push(&mut shared.requests, slot);
+    shared.engage(peer);
+    push(shared, peer);
+}
+
+fn complete_flushes(shared: &mut Shared, peer: &mut Peer) {
+    let outbox = &mut peer.outbox;
+    while let Some(slot) = outbox.flushes.first().filter(|_| peer.outlet.open) {
+        let mut unsent =
+            outbox.queues.iter().filter_map(|queue| queue.first()).chain(outbox.partial);
+        if unsent.any(|send| shared.requests[send].order < shared.requests[slot].order) {
+            return;
+        }
+        let ticket = &mut shared.requests[slot].mark;
+        *ticket = peer.outlet.issued.min(*ticket);
+        if *ticket > peer.outlet.finished {
+            return;
+        }
+        outbox.flushes.remove(&mut shared.requests, slot);
+        shared.requests.complete(slot);
+    }
+}

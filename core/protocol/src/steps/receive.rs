@@ -1,0 +1,142 @@
+//! Reads a batch of frames from a lane, and passes each to its step.
+
+use super::eager::{self, Label};
+use super::{demand, ending, failure, stream, supply, violation};
+use crate::peer::{Peer, Role};
+use crate::shared::Shared;
+use crate::wire::{Control, Flow, MAX_ANNOUNCED, Packet};
+use plait_base::{Result, error};
+use plait_transport::Frame;
+
+/// A batch ends when it weighs this much, so that one peer cannot keep the worker to itself.
+const BATCH_WEIGHT: usize = 512 << 10;
+/// What a frame weighs beyond its bytes: 128 small ones make a batch.
+const FRAME_WEIGHT: usize = 4 << 10;
+/// The room of a longer body is given back at once, so that the sender can fill it meanwhile.
+const EARLY_RELEASE_BYTES: usize = 4 << 10;
+/// An honest peer causes fewer answers than this before it reads any.
+const MAX_WAITING_CONTROLS: usize = 8 * MAX_ANNOUNCED;
+
+/// Returns whether anything arrived.
+#[inline(always)]
+pub fn receive(shared: &mut Shared, peer: &mut Peer) -> bool {
+    let mut weight = 0;
+    loop {
+        let outcome = match peer.outlet.lane.recv() {
+            Ok(None) => break,
+            Ok(Some(frame)) => {
+                weight += frame.body.len + FRAME_WEIGHT;
+                let pause = handle(shared, peer, frame);
+                if frame.body.len > EARLY_RELEASE_BYTES && !peer.lending {
+                    peer.outlet.lane.release();
+                }
+                pause
+            }
+            Err(error) => Err(error),
+        };
+        match outcome {
+            Ok(pause) if pause || weight >= BATCH_WEIGHT => break,
+            Ok(_) => {}
+            Err(error) => {
+                failure::fail(shared, peer, error);
+                return true;
+            }
+        }
+    }
+    if weight > 0 && !peer.lending {
+        peer.outlet.lane.release();
+    }
+    shared.schedule.effort += weight as u64 / 128;
+    weight > 0
+}
+
+/// Returns whether to end the batch. It ends with the last waiting receive: the program will post
+/// more, and until then the next messages are better left in the lane than copied aside.
+#[inline(always)]
+fn handle(shared: &mut Shared, peer: &mut Peer, frame: Frame) -> Result<bool> {
+    if !frame.is_whole() {
+        return handle_in_place(shared, peer, frame).map(|()| false);
+    }
+    let body = frame.body;
+    // SAFETY: the body of a whole frame is readable until the lane is released.
+    unsafe {
+        match Packet::decode(frame.head, body)? {
+            Packet::Tag { len, tag } => eager::on_tag(shared, peer, len, tag, body),
+            Packet::Active { len, id, header_len, announces } => {
+                let label = Label { id, header_len, announces };
+                eager::on_active(shared, peer, len, label, body).map(|()| false)
+            }
+            Packet::Stream => stream::on_bytes(shared, peer, body),
+            Packet::More { offset } => eager::on_more(shared, peer, offset, body),
+            Packet::Data { id, offset } => {
+                demand::on_data(shared, peer, id, offset, frame).map(|()| false)
+            }
+            Packet::Control(control) => {
+                on_control(shared, peer, control).map(|()| shared.repost.is_some())
+            }
+        }
+    }
+}
+
+#[inline(never)]
+fn handle_in_place(shared: &mut Shared, peer: &mut Peer, frame: Frame) -> Result<()> {
+    let Some((id, offset)) = Packet::data_of(frame.head) else { return Ok(()) };
+    if frame.is_offer() {
+        return demand::on_offer(shared, peer, id, offset, frame.body.len);
+    }
+    // SAFETY: the body of a placed frame is not read.
+    unsafe { demand::on_data(shared, peer, id, offset, frame) }
+}
+
+#[inline(never)]
+fn on_control(shared: &mut Shared, peer: &mut Peer, control: Control) -> Result<()> {
+    peer.again = true;
+    if peer.outlet.waiting_controls() > MAX_WAITING_CONTROLS {
+        return Err(violation("it keeps asking, and reads no answers"));
+    }
+    let undecided = peer.role == Role::Client && !peer.outlet.open;
+    match control {
+        Control::Accept if undecided => peer.open(),
+        Control::Reject if undecided => {
+            return Err(error!(Rejected, "the listener's program rejected the connection"));
+        }
+        Control::Accept | Control::Reject => {
+            return Err(violation("it decided on a connection twice"));
+        }
+        Control::Abort { failed } => eager::on_abort(shared, peer, failed)?,
+        Control::Announce { id, len, tag } => demand::on_announce(shared, peer, id, len, tag)?,
+        Control::Ready { id, len, target } => supply::on_ready(shared, peer, id, len, target)?,
+        Control::Source { id, split, source } => demand::on_source(peer, id, split, source)?,
+        Control::Wrote { id, upto } => demand::on_wrote(shared, peer, id, upto)?,
+        Control::Read { id, upto } => supply::on_read(peer, id, upto)?,
+        Control::Decline { id } => {
+            let why = error!(Rejected, "the receiver declined the message");
+            supply::on_dropped(shared, peer, id, Some(why))?;
+        }
+        Control::Cancel { id } => demand::on_cancel(shared, peer, id),
+        Control::Canceled { id } => supply::on_dropped(shared, peer, id, None)?,
+        Control::Matched { id } => supply::on_matched(shared, peer, id)?,
+        Control::Withdraw { id, failed } => demand::on_withdraw(shared, peer, id, failed)?,
+        Control::Want { flow, bytes } => {
+            peer.inbox.windows[flow as usize].want(&mut shared.budget, bytes)?;
+            shared.grant(peer, flow);
+        }
+        Control::Credit { flow, bytes, answer } => on_credit(peer, flow, bytes, answer),
+        Control::Refund { flow, bytes } => {
+            peer.inbox.windows[flow as usize].refund(bytes)?;
+            shared.grant(peer, flow);
+        }
+        Control::Closing { both } => ending::on_closing(shared, peer, both),
+        Control::End => ending::on_end(shared, peer)?,
+        Control::EndAck if peer.ending.end_sent => peer.ending.end_acked = true,
+        Control::EndAck => return Err(violation("it acknowledged an end that was not sent")),
+    }
+    Ok(())
+}
+
+fn on_credit(peer: &mut Peer, flow: Flow, bytes: usize, answer: Option<bool>) {
+    let credit = &mut peer.outbox.credits[flow as usize];
+    credit.left = credit.left.saturating_add(bytes);
+    let asked = credit.asked.take_if(|_| answer.is_some());
+    credit.refused = asked.filter(|_| answer == Some(false)).unwrap_or(usize::MAX);
+}

@@ -1,0 +1,132 @@
+//! The start of a send: straight into the lane if nothing is in its way, or else into a queue.
+
+use super::pump;
+use crate::peer::Peer;
+use crate::request::State;
+use crate::shared::Shared;
+use crate::wire::{
+    ANNOUNCEMENT, Flow, MAX_EAGER_ACTIVE, MAX_HEADER, MAX_MESSAGE, MESSAGE_COST, Packet,
+};
+use crate::{Buffer, Completion, Delivery, Op};
+use plait_base::{Result, error};
+use plait_transport::{Body, Bytes};
+
+/// A send, apart from its payload.
+#[derive(Clone, Copy)]
+pub struct Send<'a> {
+    pub flow: Flow,
+    /// The tag, or the active message's id.
+    pub tag: u64,
+    pub header: &'a [u8],
+    pub delivery: Delivery,
+}
+
+#[inline(always)]
+pub fn submit(shared: &mut Shared, peer: &mut Peer, send: Send<'_>, mut buffer: Buffer) -> Op {
+    let Send { flow, tag, header, delivery } = send;
+    let outbox = &mut peer.outbox;
+    let credit = &mut outbox.credits[flow as usize].left;
+    if let Some(data) = buffer.span()
+        && data.len < outbox.eager_below.min(MAX_EAGER_ACTIVE)
+        && header.len() <= MAX_HEADER
+        && header.len() + data.len + MESSAGE_COST <= *credit
+        && delivery != Delivery::Rendezvous
+        && outbox.queues[flow as usize].is_empty()
+        && outbox.partial.is_none()
+        && (flow != Flow::Stream || data.len > 0)
+    {
+        let body = Body { prefix: Bytes::of(header), data };
+        let len = body.size();
+        let packet = match flow {
+            Flow::Tag => Packet::Tag { len, tag },
+            Flow::Active => {
+                Packet::Active { len, id: tag as u32, header_len: header.len(), announces: false }
+            }
+            Flow::Stream => Packet::Stream,
+        };
+        // SAFETY: the buffer is readable, and a request keeps it if the lane is not done with it.
+        if let Some(sent) = unsafe { peer.outlet.send(packet, &body) } {
+            *credit -= if flow == Flow::Stream { sent.len } else { len + MESSAGE_COST };
+            shared.schedule.heat(peer);
+            if sent.len == len && sent.ticket == 0 {
+                return Op::Done(Completion::new(data.len, tag, Some(peer.endpoint), buffer));
+            }
+            return carry_on(shared, peer, send, buffer, sent.len);
+        }
+    }
+    enqueue(shared, peer, send, buffer)
+}
+
+fn start(shared: &mut Shared, peer: &Peer, send: Send<'_>, buffer: Buffer) -> u32 {
+    let (len, order) = (buffer.len(), shared.next_order());
+    let slot = shared.requests.start(State::Queued(send.flow), Some(peer.endpoint), buffer);
+    let request = &mut shared.requests[slot];
+    (request.tag, request.order, request.delivery) = (send.tag, order, send.delivery);
+    request.len = if send.flow == Flow::Stream { 0 } else { len };
+    request.header.clear();
+    if send.flow == Flow::Active {
+        request.header.resize(ANNOUNCEMENT, 0);
+        request.header.extend_from_slice(send.header);
+    }
+    slot
+}
+
+/// Makes a request of a send whose first `sent` bytes are in the lane.
+#[inline(never)]
+fn carry_on(
+    shared: &mut Shared,
+    peer: &mut Peer,
+    send: Send<'_>,
+    buffer: Buffer,
+    sent: usize,
+) -> Op {
+    let slot = start(shared, peer, send, buffer);
+    let request = &mut shared.requests[slot];
+    if send.flow == Flow::Stream {
+        request.len = sent;
+        peer.outbox.queues[Flow::Stream as usize].push(&mut shared.requests, slot);
+    } else {
+        (request.state, request.mark) = (State::Partial, sent as u64);
+        peer.outbox.partial = Some(slot);
+    }
+    pump::pump_flow(shared, peer, send.flow);
+    shared.requests.submitted(slot)
+}
+
+#[inline(never)]
+fn enqueue(shared: &mut Shared, peer: &mut Peer, send: Send<'_>, mut buffer: Buffer) -> Op {
+    if let Err(error) = check(peer, send, &mut buffer) {
+        return Op::failed(error, Some(peer.endpoint), buffer);
+    }
+    let slot = start(shared, peer, send, buffer);
+    let queue = &mut peer.outbox.queues[send.flow as usize];
+    let is_next = queue.is_empty();
+    queue.push(&mut shared.requests, slot);
+    shared.engage(peer);
+    // A sender that runs ahead of a full ring must leave it to the reader for a while.
+    if is_next && peer.outlet.open && !peer.outlet.blocked {
+        pump::pump_flow(shared, peer, send.flow);
+    }
+    shared.requests.submitted(slot)
+}
+
+fn check(peer: &Peer, send: Send<'_>, buffer: &mut Buffer) -> Result<()> {
+    let (header, len) = (send.header.len(), buffer.len());
+    if let Some(why) = &peer.ending.stopped {
+        return Err(why.clone());
+    }
+    if header > MAX_HEADER {
+        return Err(error!(Limit, "a header of {header} bytes is past the limit of {MAX_HEADER}"));
+    }
+    if len > MAX_MESSAGE {
+        return Err(error!(Limit, "a message of {len} bytes is past the limit of {MAX_MESSAGE}"));
+    }
+    if send.delivery == Delivery::Eager && len > MAX_EAGER_ACTIVE {
+        return Err(error!(
+            Limit,
+            "an eager payload of {len} bytes is past the limit of {MAX_EAGER_ACTIVE}: \
+             let the receiver fetch it"
+        ));
+    }
+    buffer.begin_send()
+}

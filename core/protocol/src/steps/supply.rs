@@ -1,0 +1,211 @@
+//! The sender's half of a rendezvous: from the announcement to the last byte.
+
+use super::{cancel, ending, pump, violation};
+use crate::outlet::SLICE_BYTES;
+use crate::peer::Peer;
+use crate::request::State;
+use crate::shared::Shared;
+use crate::wire::{Control, Flow, Packet};
+use plait_base::settings::DirectCopy;
+use plait_base::{Error, Result};
+use plait_transport::{Direction, Remote, Span};
+use std::ops::Range;
+
+/// The two sides' parts meet at a page, so that they share no cache line.
+const SPLIT_ALIGN: usize = 4096;
+
+/// An announced send.
+pub struct Outbound {
+    pub slot: u32,
+    stage: Stage,
+    /// What we have yet to move of the first part, and of the part that the receiver failed to read.
+    head: Range<usize>,
+    tail: Range<usize>,
+    exposed: Option<Span>,
+    /// Where we write the first part, until we have said how far we came.
+    target: Option<Remote>,
+    /// The receiver is reading the second part.
+    being_read: bool,
+    /// It is in the queue of transfers with bytes to move.
+    supplying: bool,
+    /// Even an empty transfer sends a frame, which tells that it was not withdrawn.
+    owes_frame: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Announced,
+    Matched,
+    Ready,
+}
+
+impl Outbound {
+    pub fn is_matched(&self) -> bool {
+        self.stage != Stage::Announced
+    }
+
+    pub fn exposed(&self) -> Option<Span> {
+        self.exposed
+    }
+}
+
+/// Makes a transfer of a send whose announcement has just gone out.
+pub fn announced(shared: &mut Shared, peer: &mut Peer, slot: u32) {
+    let id = peer.outbox.next_id;
+    peer.outbox.next_id += 1;
+    let request = &mut shared.requests[slot];
+    (request.state, request.mark) = (State::Announced, id);
+    let transfer = Outbound {
+        slot,
+        stage: Stage::Announced,
+        head: 0..0,
+        tail: 0..0,
+        exposed: None,
+        target: None,
+        being_read: false,
+        supplying: false,
+        owes_frame: true,
+    };
+    peer.outbox.transfers.insert(id, transfer);
+    if request.canceling.is_some() {
+        peer.outlet.control(Control::Cancel { id });
+    } else if peer.ending.gives_up() {
+        cancel::cancel(shared, peer, slot, ending::peer_closed());
+    }
+}
+
+/// The transfer that a frame names, before its `Ready`. `None` if we withdrew it meanwhile.
+fn unready(peer: &mut Peer, id: u64) -> Result<Option<&mut Outbound>> {
+    match peer.outbox.transfers.get_mut(&id) {
+        Some(transfer) if transfer.stage != Stage::Ready => Ok(Some(transfer)),
+        None if id < peer.outbox.next_id => Ok(None),
+        _ => Err(violation("it answered a message that waits for no answer")),
+    }
+}
+
+/// The message is matched, so it is too late for a cancel or a deadline.
+pub fn on_matched(shared: &mut Shared, peer: &mut Peer, id: u64) -> Result<()> {
+    if let Some(transfer) = unready(peer, id)? {
+        transfer.stage = Stage::Matched;
+        shared.requests[transfer.slot].canceling = None;
+        shared.requests.set_deadline(transfer.slot, None);
+    }
+    Ok(())
+}
+
+pub fn on_ready(
+    shared: &mut Shared,
+    peer: &mut Peer,
+    id: u64,
+    len: usize,
+    target: Option<Remote>,
+) -> Result<()> {
+    on_matched(shared, peer, id)?;
+    // A receiver that matches may have made room.
+    peer.outbox.credits[Flow::Tag as usize].refused = usize::MAX;
+    let Some(transfer) = peer.outbox.transfers.get_mut(&id) else { return Ok(()) };
+    let request = &mut shared.requests[transfer.slot];
+    if len > request.len {
+        return Err(violation("it asked for more bytes than the message has"));
+    }
+    (transfer.stage, transfer.head, transfer.supplying) = (Stage::Ready, 0..len, true);
+    peer.outbox.supplying.push_back(id);
+    if target.is_some()
+        && peer.plan.direct != DirectCopy::Off
+        && let Some(span) = request.buffer.span()
+        // SAFETY: the request keeps its buffer until it is concealed or the lane is shut.
+        && let Some((span, source)) = unsafe { peer.outlet.expose(span.part(0, len)) }
+    {
+        let split = len / 2 / SPLIT_ALIGN * SPLIT_ALIGN;
+        (transfer.head, transfer.tail) = (0..split, len..len);
+        (transfer.exposed, transfer.target, transfer.being_read) = (Some(span), target, true);
+        transfer.owes_frame = false;
+        peer.outlet.control(Control::Source { id, split, source });
+    }
+    Ok(())
+}
+
+pub fn on_read(peer: &mut Peer, id: u64, upto: usize) -> Result<()> {
+    let transfer = (peer.outbox.transfers.get_mut(&id))
+        .filter(|it| it.being_read && (it.head.end..=it.tail.end).contains(&upto))
+        .ok_or_else(|| violation("it read what it was not offered"))?;
+    (transfer.being_read, transfer.tail.start) = (false, upto);
+    if !std::mem::replace(&mut transfer.supplying, true) {
+        peer.outbox.supplying.push_front(id);
+    }
+    Ok(())
+}
+
+/// The receiver forgot the announcement. With no `why`, that was at our own wish.
+pub fn on_dropped(shared: &mut Shared, peer: &mut Peer, id: u64, why: Option<Error>) -> Result<()> {
+    let Some(slot) = unready(peer, id)?.map(|transfer| transfer.slot) else { return Ok(()) };
+    let why = why.or_else(|| shared.requests[slot].canceling.take());
+    let why = why.ok_or_else(|| violation("it cancelled a message unasked"))?;
+    peer.outbox.transfers.remove(&id);
+    shared.requests.fail(slot, why);
+    Ok(())
+}
+
+/// Moves the bytes of matched transfers, one transfer after another.
+pub fn pump(shared: &mut Shared, peer: &mut Peer) {
+    let mut moved = 0;
+    while let Some(&id) = peer.outbox.supplying.front() {
+        let outlet = &mut peer.outlet;
+        let transfer = peer.outbox.transfers.get_mut(&id).expect("a queued transfer stays");
+        let request = &mut shared.requests[transfer.slot];
+        let left = transfer.head.len() + transfer.tail.len();
+        if outlet.blocked || moved >= SLICE_BYTES && left > 0 {
+            peer.again |= !outlet.blocked;
+            return;
+        }
+        if let (Some(target), Some(span)) = (transfer.target, transfer.exposed) {
+            if transfer.head.is_empty() || peer.plan.direct == DirectCopy::Off {
+                if outlet.try_control(Control::Wrote { id, upto: transfer.head.start }) {
+                    transfer.target = None;
+                }
+            // SAFETY: the request keeps its buffer; a receiver in this process keeps its own until
+            // it hears from us.
+            } else if !unsafe { outlet.copy(Direction::Write, span, target, &mut transfer.head) } {
+                peer.plan.direct = DirectCopy::Off;
+            }
+        } else if left > 0 || transfer.owes_frame {
+            let use_head = !transfer.head.is_empty() || transfer.owes_frame;
+            let range = if use_head { &mut transfer.head } else { &mut transfer.tail };
+            let packet = Packet::Data { id, offset: range.start };
+            let body = request.buffer.read(range.start, range.end);
+            // SAFETY: the request keeps its buffer until the lane is done with it.
+            match body.map(|body| unsafe { outlet.send(packet, &body) }) {
+                Ok(None) => return,
+                Ok(Some(sent)) => range.start += sent.len,
+                Err(error) => {
+                    (request.error, request.len, range.start) = (Some(error), 0, range.end);
+                    outlet.control(Control::Withdraw { id, failed: true });
+                }
+            }
+            transfer.owes_frame = false;
+        } else {
+            transfer.supplying = false;
+            peer.outbox.supplying.pop_front();
+            if !transfer.being_read {
+                finish(shared, peer, id);
+            }
+            continue;
+        }
+        moved += left - transfer.head.len() - transfer.tail.len();
+    }
+}
+
+fn finish(shared: &mut Shared, peer: &mut Peer, id: u64) {
+    let Some(transfer) = peer.outbox.transfers.remove(&id) else { return };
+    let outlet = &mut peer.outlet;
+    match transfer.exposed {
+        Some(span) if outlet.is_settled() || !outlet.lane.attributes().borrows => {
+            outlet.conceal(span)
+        }
+        Some(span) => peer.outbox.exposed.push_back((outlet.issued, span)),
+        None => {}
+    }
+    // A send may be waiting for the number of transfers to fall.
+    peer.again = true;
+    pump::handed_over(shared, peer, transfer.slot);
+}

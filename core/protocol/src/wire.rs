@@ -1,0 +1,288 @@
+//! The meaning of frames. `docs/wire.md` is the specification.
+
+use plait_base::{Result, error};
+use plait_transport::{Bytes, Head, Remote, WHOLE_FRAME};
+
+/// The longest message: a length shares a word with the frame's kind.
+pub const MAX_MESSAGE: usize = (1 << 56) - 1;
+/// The longest header of an active message.
+pub const MAX_HEADER: usize = 32 << 10;
+/// The longest payload of an active message that arrives whole.
+pub const MAX_EAGER_ACTIVE: usize = 64 << 20;
+/// The most announced messages that one endpoint has unfinished. Further ones wait their turn.
+pub const MAX_ANNOUNCED: usize = 1 << 18;
+/// The credit that each flow starts with, and never falls below.
+pub const MIN_WINDOW: usize = 64 << 10;
+/// The credit that a tagged or active message costs beyond its bytes.
+pub const MESSAGE_COST: usize = 256;
+/// An active message's announcement opens with its transfer's id and its payload's length.
+pub const ANNOUNCEMENT: usize = 16;
+
+/// A kind of message. Each has its own order and credit, so that none holds up another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// Tagged messages.
+    Tag,
+    /// Active messages.
+    Active,
+    /// The byte stream.
+    Stream,
+}
+
+impl Flow {
+    /// Every flow, in the order of their numbers.
+    pub const ALL: [Self; 3] = [Self::Tag, Self::Active, Self::Stream];
+}
+
+/// What a frame says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)] // the fields are those of the specification
+pub enum Packet {
+    /// The first bytes of an eager tagged message.
+    Tag { len: usize, tag: u64 },
+    /// The first bytes of an active message: the header, then the payload. If it `announces`, an
+    /// [`ANNOUNCEMENT`], then the header.
+    Active { len: usize, id: u32, header_len: usize, announces: bool },
+    /// Bytes of the stream.
+    Stream,
+    /// Further bytes of the last `Tag` or `Active`.
+    More { offset: usize },
+    /// Bytes of a matched transfer.
+    Data { id: u64, offset: usize },
+    /// A frame that carries no user bytes.
+    Control(Control),
+}
+
+/// A frame that carries no user bytes. An `id` names a transfer, and is chosen by its sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)] // the fields are those of the specification
+pub enum Control {
+    /// The listener's application accepted the connection.
+    Accept,
+    /// It rejected the connection.
+    Reject,
+    /// The unfinished `Tag` or `Active` ends here: cancelled, or its packing `failed`.
+    Abort { failed: bool },
+    /// A tagged message whose bytes wait at the sender.
+    Announce { id: u64, len: usize, tag: u64 },
+    /// Send the first `len` bytes, by direct copy to `target` if you can.
+    Ready { id: u64, len: usize, target: Option<Remote> },
+    /// I write the bytes before `split`; read the rest from `source`.
+    Source { id: u64, split: usize, source: Remote },
+    /// I wrote the bytes before `upto`. Any others of my part follow as `Data`.
+    Wrote { id: u64, upto: usize },
+    /// I read my part up to `upto`. Send any rest as `Data`.
+    Read { id: u64, upto: usize },
+    /// The receiving application does not want the message.
+    Decline { id: u64 },
+    /// Forget the announcement, unless it has been matched.
+    Cancel { id: u64 },
+    /// It is forgotten.
+    Canceled { id: u64 },
+    /// It has been matched, and `Ready` will come.
+    Matched { id: u64 },
+    /// The bytes will never come: cancelled without an answer, or their packing `failed`.
+    Withdraw { id: u64, failed: bool },
+    /// My next message needs this much credit.
+    Want { flow: Flow, bytes: usize },
+    /// More credit. If it is the `answer` to a `Want`, that says whether the credit now suffices.
+    Credit { flow: Flow, bytes: usize, answer: Option<bool> },
+    /// Credit that I give back unused.
+    Refund { flow: Flow, bytes: usize },
+    /// My application closed the endpoint. If `both` ways, stop sending too.
+    Closing { both: bool },
+    /// I have sent my last message.
+    End,
+    /// I have everything up to your `End`.
+    EndAck,
+}
+
+mod kind {
+    pub const TAG: u8 = 1;
+    pub const ACTIVE: u8 = 2;
+    pub const STREAM: u8 = 3;
+    pub const MORE: u8 = 4;
+    pub const DATA: u8 = 5;
+    pub const ACCEPT: u8 = 16;
+    pub const REJECT: u8 = 17;
+    pub const ABORT: u8 = 18;
+    pub const ANNOUNCE: u8 = 19;
+    pub const READY: u8 = 20;
+    pub const SOURCE: u8 = 21;
+    pub const WROTE: u8 = 22;
+    pub const READ: u8 = 23;
+    pub const DECLINE: u8 = 24;
+    pub const CANCEL: u8 = 25;
+    pub const CANCELED: u8 = 26;
+    pub const MATCHED: u8 = 27;
+    pub const WITHDRAW: u8 = 28;
+    pub const WANT: u8 = 29;
+    pub const CREDIT: u8 = 30;
+    pub const REFUND: u8 = 31;
+    pub const CLOSING: u8 = 32;
+    pub const END: u8 = 33;
+    pub const END_ACK: u8 = 34;
+}
+
+/// The body of a control frame: up to two words.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Words {
+    words: [[u8; 8]; 2],
+    count: usize,
+}
+
+const _: () = assert!(size_of::<[[u8; 8]; 2]>() <= WHOLE_FRAME);
+
+impl Words {
+    /// The body that holds `words`, of which there are at most two.
+    pub fn new(words: &[u64]) -> Self {
+        let word = |index| words.get(index).map_or([0; 8], |word: &u64| word.to_le_bytes());
+        Self { words: [word(0), word(1)], count: words.len() }
+    }
+
+    /// Its bytes.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.words[..self.count].as_flattened()
+    }
+
+    /// Copies out the first `N` words of `body`, if it has them.
+    ///
+    /// # Safety
+    /// The body must be readable.
+    pub unsafe fn read<const N: usize>(body: Bytes) -> Result<[u64; N]> {
+        if body.len < 8 * N {
+            return Err(error!(Protocol, "a frame has {} bytes where {} belong", body.len, 8 * N));
+        }
+        // SAFETY: the body is long enough. It is read once, as the peer may be changing it.
+        let words = unsafe { body.addr.cast::<[[u8; 8]; N]>().read_volatile() };
+        Ok(words.map(u64::from_le_bytes))
+    }
+}
+
+#[inline]
+fn head(kind: u8, first: usize, second: u64) -> Head {
+    Head(u64::from(kind) | (first as u64) << 8, second)
+}
+
+impl Packet {
+    /// The head of the frame.
+    #[inline]
+    pub fn head(self) -> Head {
+        match self {
+            Self::Tag { len, tag } => head(kind::TAG, len, tag),
+            Self::Active { len, id, header_len, announces } => {
+                let second = u64::from(id) | (header_len as u64) << 32 | u64::from(announces) << 48;
+                head(kind::ACTIVE, len, second)
+            }
+            Self::Stream => head(kind::STREAM, 0, 0),
+            Self::More { offset } => head(kind::MORE, offset, 0),
+            Self::Data { id, offset } => head(kind::DATA, offset, id),
+            Self::Control(control) => control.encode().0,
+        }
+    }
+
+    /// Reads a frame. Only a control frame's body is looked at.
+    ///
+    /// # Safety
+    /// The body must be readable.
+    #[inline(always)]
+    pub unsafe fn decode(head: Head, body: Bytes) -> Result<Self> {
+        let (first, second) = ((head.0 >> 8) as usize, head.1);
+        Ok(match head.0 as u8 {
+            kind::TAG => Self::Tag { len: first, tag: second },
+            kind::ACTIVE => Self::Active {
+                len: first,
+                id: second as u32,
+                header_len: usize::from((second >> 32) as u16),
+                announces: second >> 48 & 1 != 0,
+            },
+            kind::STREAM => Self::Stream,
+            kind::MORE => Self::More { offset: first },
+            kind::DATA => Self::Data { id: second, offset: first },
+            // SAFETY: the caller vouches for the body.
+            _ => Self::Control(unsafe { Control::decode(head, body) }?),
+        })
+    }
+
+    /// The transfer and offset that a head names, if it is that of a `Data` frame.
+    pub fn data_of(head: Head) -> Option<(u64, usize)> {
+        (head.0 as u8 == kind::DATA).then_some((head.1, (head.0 >> 8) as usize))
+    }
+}
+
+impl Control {
+    /// The head and the body of the frame.
+    pub fn encode(self) -> (Head, Words) {
+        let bare = |kind, first, second| (head(kind, first, second), Words::default());
+        match self {
+            Self::Accept => bare(kind::ACCEPT, 0, 0),
+            Self::Reject => bare(kind::REJECT, 0, 0),
+            Self::Abort { failed } => bare(kind::ABORT, failed.into(), 0),
+            Self::Announce { id, len, tag } => (head(kind::ANNOUNCE, len, id), Words::new(&[tag])),
+            Self::Ready { id, len, target: None } => bare(kind::READY, len, id),
+            Self::Ready { id, len, target: Some(Remote { addr, key }) } => {
+                (head(kind::READY, len, id), Words::new(&[addr, key]))
+            }
+            Self::Source { id, split, source: Remote { addr, key } } => {
+                (head(kind::SOURCE, split, id), Words::new(&[addr, key]))
+            }
+            Self::Wrote { id, upto } => bare(kind::WROTE, upto, id),
+            Self::Read { id, upto } => bare(kind::READ, upto, id),
+            Self::Decline { id } => bare(kind::DECLINE, 0, id),
+            Self::Cancel { id } => bare(kind::CANCEL, 0, id),
+            Self::Canceled { id } => bare(kind::CANCELED, 0, id),
+            Self::Matched { id } => bare(kind::MATCHED, 0, id),
+            Self::Withdraw { id, failed } => bare(kind::WITHDRAW, failed.into(), id),
+            Self::Want { flow, bytes } => bare(kind::WANT, bytes, flow as u64),
+            Self::Credit { flow, bytes, answer } => {
+                let answer = answer.map_or(0, |enough| 1 | u64::from(enough) << 1);
+                bare(kind::CREDIT, bytes, flow as u64 | answer << 8)
+            }
+            Self::Refund { flow, bytes } => bare(kind::REFUND, bytes, flow as u64),
+            Self::Closing { both } => bare(kind::CLOSING, both.into(), 0),
+            Self::End => bare(kind::END, 0, 0),
+            Self::EndAck => bare(kind::END_ACK, 0, 0),
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn decode(head: Head, body: Bytes) -> Result<Self> {
+        let (first, id) = ((head.0 >> 8) as usize, head.1);
+        let flag = first & 1 != 0;
+        // SAFETY: the caller vouches for the body.
+        let remote = || unsafe { Words::read(body) }.map(|[addr, key]| Remote { addr, key });
+        // SAFETY: as above.
+        let tag = || unsafe { Words::read(body) }.map(|[tag]| tag);
+        let flow = || {
+            let flow = Flow::ALL.get(usize::from(id as u8)).copied();
+            flow.ok_or_else(|| error!(Protocol, "a frame names the unknown flow {}", id as u8))
+        };
+        Ok(match head.0 as u8 {
+            kind::ACCEPT => Self::Accept,
+            kind::REJECT => Self::Reject,
+            kind::ABORT => Self::Abort { failed: flag },
+            kind::ANNOUNCE => Self::Announce { id, len: first, tag: tag()? },
+            kind::READY => {
+                Self::Ready { id, len: first, target: (body.len > 0).then(remote).transpose()? }
+            }
+            kind::SOURCE => Self::Source { id, split: first, source: remote()? },
+            kind::WROTE => Self::Wrote { id, upto: first },
+            kind::READ => Self::Read { id, upto: first },
+            kind::DECLINE => Self::Decline { id },
+            kind::CANCEL => Self::Cancel { id },
+            kind::CANCELED => Self::Canceled { id },
+            kind::MATCHED => Self::Matched { id },
+            kind::WITHDRAW => Self::Withdraw { id, failed: flag },
+            kind::WANT => Self::Want { flow: flow()?, bytes: first },
+            kind::CREDIT => {
+                let answer = (id >> 8 & 1 != 0).then_some(id >> 9 & 1 != 0);
+                Self::Credit { flow: flow()?, bytes: first, answer }
+            }
+            kind::REFUND => Self::Refund { flow: flow()?, bytes: first },
+            kind::CLOSING => Self::Closing { both: flag },
+            kind::END => Self::End,
+            kind::END_ACK => Self::EndAck,
+            unknown => return Err(error!(Protocol, "a frame has the unknown kind {unknown}")),
+        })
+    }
+}
