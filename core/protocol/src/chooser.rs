@@ -56,7 +56,7 @@ impl Chooser {
         if class.started.add(len, 0).is_some() {
             class.runs = class.runs.wrapping_add(1);
             // The first runs pay for cold memory, so they are timed again soon.
-            let trial = class.runs == 4 || class.runs % TRIAL_PERIOD == 0;
+            let trial = class.runs == 4 || class.runs.is_multiple_of(TRIAL_PERIOD);
             class.by_frames = (class.cost[0] <= class.cost[1]) != trial;
         }
         direct

@@ -27,7 +27,7 @@ impl Op {
     #[cold]
     #[doc(hidden)]
     pub fn failed(error: Error, endpoint: Option<Endpoint>, buffer: Buffer) -> Self {
-        Self::Done(Completion { error: Some(error), ..Completion::new(0, 0, endpoint, buffer) })
+        Self::Done(Completion::failed(error, endpoint, buffer))
     }
 }
 
@@ -53,6 +53,13 @@ impl Completion {
     #[inline]
     pub(crate) fn new(len: usize, tag: u64, endpoint: Option<Endpoint>, buffer: Buffer) -> Self {
         Self { error: None, len, tag, endpoint, user_data: 0, buffer }
+    }
+
+    /// The completion of an operation that could not start.
+    #[cold]
+    #[doc(hidden)]
+    pub fn failed(error: Error, endpoint: Option<Endpoint>, buffer: Buffer) -> Self {
+        Self { error: Some(error), ..Self::new(0, 0, endpoint, buffer) }
     }
 
     /// Why the operation failed, if it did.

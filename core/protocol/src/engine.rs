@@ -63,8 +63,13 @@ impl Engine {
         Endpoint(self.peers.insert_with(|key| Peer::new(Endpoint(key), role, plan, self.seed)))
     }
 
-    /// An endpoint that now wants its lane.
+    /// Whether [`next_dial`](Self::next_dial) has an endpoint.
     #[inline]
+    pub fn wants_dial(&self) -> bool {
+        !self.shared.dials.is_empty()
+    }
+
+    /// An endpoint that now wants its lane.
     pub fn next_dial(&mut self) -> Option<Endpoint> {
         self.shared.dials.pop_front()
     }
@@ -316,8 +321,7 @@ impl Engine {
     /// Sets or clears the time at which a request is cancelled.
     pub fn set_deadline(&mut self, id: RequestId, deadline: Option<Nanos>) -> Result<()> {
         let slot = self.shared.requests.slot(id)?;
-        let request = &self.shared.requests[slot];
-        if request.canceling.is_none() && !matches!(request.state, State::Done | State::Reported) {
+        if self.shared.requests[slot].canceling.is_none() && !self.is_complete(id)? {
             self.shared.requests.set_deadline(slot, deadline);
         }
         Ok(())
@@ -341,6 +345,13 @@ impl Engine {
     #[inline(always)]
     pub fn next_done(&mut self) -> Option<RequestId> {
         self.shared.requests.next_done().map(|slot| self.shared.requests.id(slot))
+    }
+
+    /// Whether a request has its completion.
+    #[inline(always)]
+    pub fn is_complete(&self, id: RequestId) -> Result<bool> {
+        let slot = self.shared.requests.slot(id)?;
+        Ok(matches!(self.shared.requests[slot].state, State::Done | State::Reported))
     }
 
     /// The completion of a request, if it has one; the request is then gone.

@@ -98,8 +98,8 @@ impl Request {
     /// The bytes must be readable.
     #[inline(always)]
     pub unsafe fn fill(&mut self, offset: usize, bytes: Bytes) {
-        // SAFETY: the caller vouches for the bytes; every receive's buffer was readied.
         if self.error.is_none()
+            // SAFETY: the caller vouches for the bytes; every receive's buffer was readied.
             && let Err(error) = unsafe { self.buffer.write(offset, bytes) }
         {
             self.error = Some(error);

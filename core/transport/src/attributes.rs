@@ -4,6 +4,7 @@ use crate::MemoryType;
 
 /// The capabilities, limits and cost estimates of a transport.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Attributes {
     /// The name that settings use.
     pub name: &'static str,
@@ -36,6 +37,7 @@ pub struct Attributes {
 
 /// The attributes of a memory domain: a way of reaching memory that transports share.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct DomainAttributes {
     /// The domain's name.
     pub name: &'static str,

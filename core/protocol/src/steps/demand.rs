@@ -40,9 +40,9 @@ impl Transfer {
     /// The part that `len` bytes at `offset` continue.
     fn part_for(&mut self, offset: usize, len: usize) -> Result<&mut Range<usize>> {
         let tail_is_next = self.shared_work && self.head.is_empty();
-        let expected = !self.being_written && !(tail_is_next && self.reading.is_some());
+        let copying = self.being_written || tail_is_next && self.reading.is_some();
         let part = if tail_is_next { &mut self.tail } else { &mut self.head };
-        let fits = expected && offset == part.start && len <= part.len();
+        let fits = !copying && offset == part.start && len <= part.len();
         if fits { Ok(part) } else { Err(violation("it sent bytes that were not asked for")) }
     }
 }

@@ -1,0 +1,178 @@
+//! Drives an engine in the real world: it brings the port's wake-ups, and it sleeps.
+
+use crate::spin::Spin;
+use crate::wireup::Wireup;
+use crate::{Context, Endpoint, Result};
+use plait_base::clock::{self, Nanos};
+use plait_protocol::{Config, Engine};
+use plait_transport::{Port, Wakeup};
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// A worker that polls lanes looks for the wake-ups of the others after this much effort. A look
+/// costs some 0.3 us.
+const LOOK_PERIOD_NS: u64 = 40_000;
+/// A wait reads the clock once in this many rounds.
+const ROUNDS_PER_CHECK: u32 = 16;
+/// How long a dropped worker waits for a peer that is in the middle of writing to its memory.
+const WRITER_PATIENCE_NS: Nanos = 1_000_000_000;
+
+/// Wakes a worker from any thread.
+#[derive(Clone)]
+pub struct Waker {
+    raised: Arc<AtomicBool>,
+    wakeup: Wakeup,
+}
+
+impl Waker {
+    /// Ends the worker's present or next [`wait_event`](crate::Worker::wait_event), or its sleep
+    /// after [`arm`](crate::Worker::arm).
+    pub fn wake(&self) {
+        // Pairs with the swap in `take_wake`.
+        self.raised.store(true, Ordering::Release);
+        self.wakeup.ring();
+    }
+}
+
+impl fmt::Debug for Waker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Waker").finish_non_exhaustive()
+    }
+}
+
+pub(crate) struct Driver {
+    pub engine: Engine,
+    pub wireup: Wireup,
+    pub port: Port,
+    pub waker: Waker,
+    spin: Spin,
+    /// The effort, and the coarse time, at the last look for wake-ups.
+    looked: (u64, Nanos),
+}
+
+impl Driver {
+    pub fn new(context: &Context) -> Result<Self> {
+        let values = context.settings().values().clone();
+        let port = Port::new(context.service.clone())?;
+        let spin = Spin::new(clock::nanos(values.spin_time));
+        let seed = u64::from_ne_bytes(plait_base::os::random()?);
+        let engine =
+            Engine::new(Config { values, seed, tail_bytes: 0, clock: Box::new(clock::now) });
+        let waker = Waker { raised: Arc::default(), wakeup: port.wakeup() };
+        Ok(Self { engine, wireup: Wireup::default(), port, waker, spin, looked: (0, 0) })
+    }
+
+    /// Returns whether anything moved.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        // Effort hardly grows in a program that calls rarely, so time counts too.
+        let time = clock::coarse();
+        if time != self.looked.1 {
+            self.looked.1 = time;
+            self.look(Some(0));
+        }
+        self.round()
+    }
+
+    #[inline]
+    fn round(&mut self) -> bool {
+        if self.engine.effort().is_none_or(|effort| effort - self.looked.0 >= LOOK_PERIOD_NS) {
+            self.look(Some(0));
+        }
+        self.exchange() | self.engine.progress()
+    }
+
+    #[inline]
+    fn exchange(&mut self) -> bool {
+        let due = self.port.has_news() || self.engine.wants_dial();
+        if due {
+            self.wireup.exchange(&mut self.port, &mut self.engine);
+        }
+        due
+    }
+
+    /// Takes the port's wake-ups, sleeping up to `timeout` for the first.
+    #[inline(never)]
+    fn look(&mut self, timeout: Option<Nanos>) {
+        let engine = &mut self.engine;
+        self.port.wait(timeout, |token| {
+            Endpoint::from_bits(token).into_iter().for_each(|it| engine.wake(it))
+        });
+        self.looked.0 = engine.effort().unwrap_or(self.looked.0);
+    }
+
+    #[inline]
+    pub fn has_events(&mut self) -> bool {
+        self.wireup.has_events() || self.engine.has_events()
+    }
+
+    /// Whether the waker was used since this was last asked.
+    #[inline]
+    pub fn take_wake(&self) -> bool {
+        let raised = &self.waker.raised;
+        raised.load(Ordering::Relaxed) && raised.swap(false, Ordering::Acquire)
+    }
+
+    /// Makes the port wake at the next thing that can move, or at `until`. False if something can
+    /// move now.
+    pub fn park(&mut self, until: Option<Nanos>) -> bool {
+        // Whatever comes next must look at once, even if a send has made some lane hot by then.
+        self.looked.1 = 0;
+        if self.exchange() || !self.engine.park() {
+            return false;
+        }
+        self.port.set_alarm(self.engine.next_deadline().into_iter().chain(until).min());
+        true
+    }
+
+    /// Makes progress until `ready` gives something or the time is `until`.
+    #[inline]
+    pub fn wait_for<T>(
+        &mut self,
+        until: Option<Nanos>,
+        mut ready: impl FnMut(&mut Self) -> Option<T>,
+    ) -> Option<T> {
+        let mut idle_since = None;
+        let mut moved = self.progress();
+        loop {
+            for _ in 0..ROUNDS_PER_CHECK {
+                if let Some(outcome) = ready(self) {
+                    return Some(outcome);
+                }
+                moved |= self.round();
+            }
+            let now = clock::now();
+            if until.is_some_and(|until| until <= now) {
+                self.look(Some(0));
+                self.round();
+                return ready(self);
+            }
+            if std::mem::take(&mut moved) {
+                idle_since = None;
+                continue;
+            }
+            let since = *idle_since.get_or_insert(now);
+            if !self.spin.goes_on(now - since, now) && self.park(until) {
+                // Parking may have completed what we wait for.
+                if let Some(outcome) = ready(self) {
+                    return Some(outcome);
+                }
+                self.look(None);
+                self.spin.woke(clock::now() - since);
+            }
+        }
+    }
+
+    /// Ends every connection, and frees the buffers once no peer can write to them.
+    pub fn shut_down(mut self) {
+        let give_up = clock::now() + WRITER_PATIENCE_NS;
+        while !self.engine.shut_all() {
+            if clock::now() >= give_up && self.engine.owns_exposed_memory() {
+                // The writer is stopped, perhaps for ever.
+                return std::mem::forget(self.engine);
+            }
+            self.look(Some(WRITER_PATIENCE_NS / 10));
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! What this build and this machine offer.
+
+use crate::Settings;
+
+pub use plait_protocol::Protocol;
+pub use plait_transport::{
+    Attributes, Device, DomainAttributes, MemoryType, WIRE_VERSION, devices,
+};
+
+/// The version of the library.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// A transport, and how it would be used under some settings.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Transport {
+    /// Its capabilities, limits and cost estimates.
+    pub attributes: &'static Attributes,
+    /// Whether the settings allow it.
+    pub enabled: bool,
+    /// The protocols of tagged and active messages, by rising size.
+    pub protocols: Vec<Protocol>,
+}
+
+/// Every transport, fastest first.
+pub fn transports(settings: &Settings) -> Vec<Transport> {
+    let values = settings.values();
+    let describe = |attributes: &'static Attributes| Transport {
+        attributes,
+        enabled: values.transports.contains(attributes.name),
+        protocols: plait_protocol::protocols(attributes, values),
+    };
+    plait_transport::TRANSPORTS.map(describe).into()
+}

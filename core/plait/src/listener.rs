@@ -1,0 +1,75 @@
+//! The types of connecting by socket address.
+
+use plait_transport::{Link, Path};
+use std::fmt;
+use std::net::SocketAddr;
+
+/// A socket on which a worker takes clients, until [`unlisten`](crate::Worker::unlisten).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Listener {
+    pub(crate) token: u64,
+    pub(crate) addr: SocketAddr,
+}
+
+impl Listener {
+    /// The backlog of [`listen`](crate::Worker::listen).
+    pub const DEFAULT_BACKLOG: u32 = 4096;
+
+    /// The address that it is bound to, with the port that the system chose if that was 0.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.addr
+    }
+}
+
+/// A client that waits to be [accepted](crate::Worker::accept) or
+/// [rejected](crate::Worker::reject). Dropping it closes the connection.
+pub struct ConnectionRequest {
+    pub(crate) listener: Listener,
+    pub(crate) client_id: u64,
+    pub(crate) link: Box<Link>,
+}
+
+impl ConnectionRequest {
+    /// The listener that it came to.
+    pub fn listener(&self) -> Listener {
+        self.listener
+    }
+
+    /// The id that the client [gave](ConnectOptions::client_id), or zero.
+    pub fn client_id(&self) -> u64 {
+        self.client_id
+    }
+
+    /// The client's address, and the transport that it would use.
+    pub fn path(&self) -> &Path {
+        &self.link.path
+    }
+}
+
+impl fmt::Debug for ConnectionRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ConnectionRequest")
+            .field("client_id", &self.client_id)
+            .field("path", self.path())
+            .finish()
+    }
+}
+
+/// Choices for [`connect_with`](crate::Worker::connect_with).
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ConnectOptions {
+    pub(crate) client_id: u64,
+    pub(crate) local_addr: Option<SocketAddr>,
+}
+
+impl ConnectOptions {
+    /// An id that the listener sees before it accepts.
+    pub fn client_id(self, client_id: u64) -> Self {
+        Self { client_id, ..self }
+    }
+
+    /// The address to connect from. Its port may be 0.
+    pub fn local_addr(self, addr: SocketAddr) -> Self {
+        Self { local_addr: Some(addr), ..self }
+    }
+}

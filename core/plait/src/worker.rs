@@ -1,0 +1,396 @@
+//! The worker: the public face of one engine.
+
+use crate::driver::Driver;
+use crate::wireup::Wireup;
+use crate::{Address, Buffer, Completion, ConnectOptions, ConnectionRequest, Context, Delivery};
+use crate::{
+    Endpoint, Envelope, Event, Filter, Listener, Message, Op, Path, RequestId, Result, Waker,
+};
+use plait_base::clock::{self, Nanos};
+use plait_base::os::Lineage;
+use plait_protocol::{Engine, Parting};
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::net::ToSocketAddrs;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+/// One progress engine, with its endpoints and pending operations. One thread uses it at a time.
+///
+/// No call blocks but the waits and the lookup of a host name. Pending operations move only while
+/// the worker is asked for [`progress`](Self::progress) or waits.
+///
+/// Dropping a worker closes its endpoints by force and drops the buffers of pending operations.
+/// [`close`](Self::close) them first, so that all that was sent arrives.
+pub struct Worker {
+    driver: ManuallyDrop<Driver>,
+    lineage: Lineage,
+}
+
+// SAFETY: every `Rc` and pointer in the driver refers to what the driver alone owns, or to the
+// buffers of operations, which are `Send`.
+unsafe impl Send for Worker {}
+
+fn after(timeout: Duration) -> Option<Nanos> {
+    // Nothing runs for 292 years, and no timer reaches further.
+    clock::now().checked_add(clock::nanos(timeout)).filter(|&time| time <= i64::MAX as u64)
+}
+
+impl Worker {
+    pub(crate) fn new(context: &Context) -> Result<Self> {
+        Ok(Self { driver: ManuallyDrop::new(Driver::new(context)?), lineage: Lineage::current() })
+    }
+
+    #[inline(always)]
+    fn driver(&mut self) -> Result<&mut Driver> {
+        self.lineage.check().map(|()| &mut *self.driver)
+    }
+
+    #[inline(always)]
+    fn submit(&mut self, buffer: Buffer, start: impl FnOnce(&mut Engine, Buffer) -> Op) -> Op {
+        match self.driver() {
+            Ok(driver) => start(&mut driver.engine, buffer),
+            Err(error) => Op::failed(error, None, buffer),
+        }
+    }
+}
+
+/// # Connections
+impl Worker {
+    /// Takes clients at a socket address, whose port may be 0. Each comes as an
+    /// [`Event::Incoming`].
+    pub fn listen(&mut self, addr: impl ToSocketAddrs) -> Result<Listener> {
+        self.listen_with_backlog(addr, Listener::DEFAULT_BACKLOG)
+    }
+
+    /// As [`listen`](Self::listen). Clients are refused while `backlog` of them wait for their
+    /// events to be taken.
+    pub fn listen_with_backlog(
+        &mut self,
+        addr: impl ToSocketAddrs,
+        backlog: u32,
+    ) -> Result<Listener> {
+        let Driver { wireup, port, .. } = self.driver()?;
+        wireup.listen(port, addr, backlog)
+    }
+
+    /// Closes a listener, and the connections whose events have not been taken. Its address is
+    /// free on return; accepted endpoints live on.
+    pub fn unlisten(&mut self, listener: Listener) -> Result<()> {
+        let Driver { wireup, port, .. } = self.driver()?;
+        wireup.unlisten(port, listener)
+    }
+
+    /// Makes an endpoint of a client that came to one of this worker's listeners.
+    pub fn accept(&mut self, request: ConnectionRequest) -> Result<Endpoint> {
+        let Driver { wireup, port, engine, .. } = self.driver()?;
+        wireup.accept(port, engine, request)
+    }
+
+    /// Turns a client away. Its endpoint fails as [`Rejected`](crate::ErrorKind::Rejected).
+    pub fn reject(&mut self, request: ConnectionRequest) -> Result<()> {
+        Wireup::reject(&mut self.driver()?.port, request)
+    }
+
+    /// Starts to connect to a listener. The endpoint can be used at once: its operations wait
+    /// until it is accepted, and fail if it cannot be connected. [`flush`](Self::flush) waits for
+    /// just that.
+    pub fn connect(&mut self, addr: impl ToSocketAddrs) -> Result<Endpoint> {
+        self.connect_with(addr, ConnectOptions::default())
+    }
+
+    /// As [`connect`](Self::connect), with a client id or a local address.
+    pub fn connect_with(
+        &mut self,
+        addr: impl ToSocketAddrs,
+        options: ConnectOptions,
+    ) -> Result<Endpoint> {
+        let Driver { wireup, port, engine, .. } = self.driver()?;
+        wireup.connect(port, engine, addr, options)
+    }
+
+    /// This worker's address. Whoever has it can connect, with no need to be accepted.
+    pub fn address(&mut self) -> Result<Address> {
+        self.driver()?.port.address()
+    }
+
+    /// Makes an endpoint to a worker, which may be this one. It connects when it is first used.
+    ///
+    /// Both sides may do so at any time: our nth endpoint to a peer and its nth to us are the two
+    /// ends of one connection.
+    pub fn connect_worker(&mut self, address: &Address) -> Result<Endpoint> {
+        let Driver { wireup, port, engine, .. } = self.driver()?;
+        Ok(wireup.connect_worker(port, engine, address))
+    }
+
+    /// The transport that an endpoint took, and why others were passed over. `None` before it is
+    /// connected and after it is closed.
+    pub fn path(&self, endpoint: Endpoint) -> Option<&Path> {
+        self.driver.wireup.path(endpoint)
+    }
+
+    /// Completes when the endpoint is connected and every earlier send has been handed to the
+    /// transport or announced to the peer. It never waits for a message to be matched.
+    pub fn flush(&mut self, endpoint: Endpoint) -> Op {
+        self.submit(Buffer::EMPTY, |engine, _| engine.flush(endpoint))
+    }
+
+    /// Ends the sending direction, after every earlier send. The peer gets
+    /// [`Event::Closed`], and may go on sending. The endpoint must still be closed.
+    pub fn shutdown(&mut self, endpoint: Endpoint) -> Op {
+        self.submit(Buffer::EMPTY, |engine, _| engine.part(endpoint, Parting::Shutdown))
+    }
+
+    /// Closes an endpoint gracefully. Once this has completed without an error, the peer gets
+    /// every message and then [`Event::Closed`], even if this process exits.
+    ///
+    /// It waits for large and synchronous sends to be matched, unless the peer closes too. If it
+    /// is cancelled, or its deadline passes, the endpoint is closed by force. The handle is stale
+    /// at once, and receives that name it fail as [`Closed`](crate::ErrorKind::Closed). On an
+    /// endpoint from a listener, the peer can send no more; on one from a worker address it can.
+    pub fn close(&mut self, endpoint: Endpoint) -> Op {
+        self.release(endpoint, Parting::Close)
+    }
+
+    /// Closes an endpoint by force. Its operations fail as [`Canceled`](crate::ErrorKind::Canceled),
+    /// and the peer's as [`PeerLost`](crate::ErrorKind::PeerLost).
+    ///
+    /// They complete at once, unless the peer is in the middle of copying into one's buffer.
+    pub fn abort(&mut self, endpoint: Endpoint) -> Op {
+        self.release(endpoint, Parting::Abort)
+    }
+
+    fn release(&mut self, endpoint: Endpoint, parting: Parting) -> Op {
+        match self.driver() {
+            Ok(Driver { wireup, port, engine, .. }) => {
+                let was_unconnected = engine.wants_lane(endpoint);
+                let op = engine.part(endpoint, parting);
+                wireup.release(port, engine, endpoint, was_unconnected);
+                op
+            }
+            Err(error) => Op::failed(error, Some(endpoint), Buffer::EMPTY),
+        }
+    }
+}
+
+/// # Messages
+///
+/// Messages of one kind on one endpoint are matched or delivered in the order sent. A send that
+/// has completed needs no further call to arrive.
+impl Worker {
+    /// Sends a tagged message. A small one mostly completes at once; a large one, when it has
+    /// been received.
+    #[inline(always)]
+    pub fn tag_send(&mut self, to: Endpoint, tag: u64, data: impl Into<Buffer>) -> Op {
+        self.submit(data.into(), |engine, data| engine.tag_send(to, tag, data, false))
+    }
+
+    /// Sends a tagged message, and completes only after a receive has matched it.
+    pub fn tag_send_sync(&mut self, to: Endpoint, tag: u64, data: impl Into<Buffer>) -> Op {
+        self.submit(data.into(), |engine, data| engine.tag_send(to, tag, data, true))
+    }
+
+    /// Receives the oldest tagged message that `filter` takes. Receives match in the order posted.
+    ///
+    /// A message that is longer than the buffer fills it, and the receive fails as
+    /// [`Truncated`](crate::ErrorKind::Truncated).
+    #[inline(always)]
+    pub fn tag_recv(&mut self, filter: impl Into<Filter>, buffer: impl Into<Buffer>) -> Op {
+        self.submit(buffer.into(), |engine, buffer| engine.tag_recv(filter.into(), buffer))
+    }
+
+    /// Describes the message that a receive would get now. It makes no progress. If there is none
+    /// and `filter` names an endpoint that has ended, the error says why.
+    pub fn probe(&mut self, filter: impl Into<Filter>) -> Result<Option<Envelope>> {
+        self.driver()?.engine.probe(filter.into())
+    }
+
+    /// As [`probe`](Self::probe), and matches the message: only [`fetch`](Self::fetch) gets it.
+    pub fn claim(&mut self, filter: impl Into<Filter>) -> Result<Option<(Message, Envelope)>> {
+        self.driver()?.engine.claim(filter.into())
+    }
+
+    /// Receives a message that was [claimed](Self::claim) or [kept](crate::ActiveMessage::keep).
+    pub fn fetch(&mut self, message: Message, buffer: impl Into<Buffer>) -> Op {
+        self.submit(buffer.into(), |engine, buffer| engine.fetch(message, buffer))
+    }
+
+    /// Drops a message that was claimed or kept. If its sender still waits, that send fails as
+    /// [`Rejected`](crate::ErrorKind::Rejected).
+    pub fn decline(&mut self, message: Message) -> Result<()> {
+        self.driver()?.engine.decline(message)
+    }
+
+    /// Sends an active message, which the peer gets as an [`Event::Active`] with no receive. The
+    /// header, of up to [`MAX_HEADER`](crate::MAX_HEADER) bytes, is copied before this returns.
+    #[inline(always)]
+    pub fn am_send(
+        &mut self,
+        to: Endpoint,
+        id: u32,
+        header: &[u8],
+        payload: impl Into<Buffer>,
+        delivery: Delivery,
+    ) -> Op {
+        self.submit(payload.into(), |engine, payload| {
+            engine.am_send(to, id, header, payload, delivery)
+        })
+    }
+
+    /// Appends bytes to the endpoint's stream. If it is cancelled, its completion tells how many
+    /// were sent.
+    #[inline(always)]
+    pub fn stream_send(&mut self, to: Endpoint, data: impl Into<Buffer>) -> Op {
+        self.submit(data.into(), |engine, data| engine.stream_send(to, data))
+    }
+
+    /// Receives at least one byte of the endpoint's stream. At its end this fails as
+    /// [`Closed`](crate::ErrorKind::Closed).
+    #[inline]
+    pub fn stream_recv(&mut self, from: Endpoint, buffer: impl Into<Buffer>) -> Op {
+        self.submit(buffer.into(), |engine, buffer| engine.stream_recv(from, buffer, false))
+    }
+
+    /// Fills the buffer from the endpoint's stream. If it fails or is cancelled, its completion
+    /// tells how many bytes it took.
+    #[inline]
+    pub fn stream_recv_all(&mut self, from: Endpoint, buffer: impl Into<Buffer>) -> Op {
+        self.submit(buffer.into(), |engine, buffer| engine.stream_recv(from, buffer, true))
+    }
+}
+
+/// # Pending operations
+impl Worker {
+    /// Asks that an operation end early, as [`Canceled`](crate::ErrorKind::Canceled). That wins
+    /// until its message is matched; later it completes whole or its endpoint fails. Either way it
+    /// completes once, and has its buffer until then.
+    pub fn cancel(&mut self, request: RequestId) -> Result<()> {
+        self.driver()?.engine.cancel(request)
+    }
+
+    /// Cancels an operation after `timeout`, as [`TimedOut`](crate::ErrorKind::TimedOut). This
+    /// replaces an earlier deadline; [`Duration::MAX`] means none.
+    pub fn set_timeout(&mut self, request: RequestId, timeout: Duration) -> Result<()> {
+        self.driver()?.engine.set_deadline(request, after(timeout))
+    }
+
+    /// Attaches a word that comes back in the [completion](Completion::user_data).
+    #[inline]
+    pub fn set_user_data(&mut self, request: RequestId, data: u64) -> Result<()> {
+        self.driver()?.engine.set_user_data(request, data)
+    }
+
+    /// Takes an operation's completion, if it has one, in place of its event. It makes no progress.
+    #[inline(always)]
+    pub fn test(&mut self, request: RequestId) -> Result<Option<Completion>> {
+        self.driver()?.engine.take(request)
+    }
+
+    /// Makes progress until an operation completes, sleeping if that takes long. Other events stay
+    /// queued.
+    #[inline(always)]
+    pub fn wait(&mut self, op: impl Into<Op>) -> Completion {
+        match op.into() {
+            Op::Done(completion) => completion,
+            Op::Pending(request) => self.wait_pending(request),
+        }
+    }
+
+    fn wait_pending(&mut self, request: RequestId) -> Completion {
+        let waited = self.driver().and_then(|driver| {
+            while !driver.engine.is_complete(request)? {
+                driver.wait_for(None, |it| {
+                    it.engine.is_complete(request).unwrap_or(true).then_some(())
+                });
+            }
+            Ok(driver.engine.take(request)?.expect("it is complete"))
+        });
+        waited.unwrap_or_else(|error| Completion::failed(error, None, Buffer::EMPTY))
+    }
+
+    /// [`set_timeout`](Self::set_timeout), then [`wait`](Self::wait).
+    pub fn wait_timeout(&mut self, op: impl Into<Op>, timeout: Duration) -> Completion {
+        let op = op.into();
+        if let Some(request) = op.pending() {
+            // The wait reports a stale request.
+            _ = self.set_timeout(request, timeout);
+        }
+        self.wait(op)
+    }
+}
+
+/// # Progress and sleep
+impl Worker {
+    /// Does the work that needs no waiting, and returns whether anything moved.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        !self.lineage.is_inherited() && self.driver.progress()
+    }
+
+    /// The next event, completions first. It makes no progress.
+    #[inline(always)]
+    pub fn next_event(&mut self) -> Option<Event<'_>> {
+        if self.lineage.is_inherited() {
+            return None;
+        }
+        let Driver { wireup, port, engine, .. } = &mut *self.driver;
+        if wireup.has_events() {
+            // The program must know an endpoint before it hears of its messages.
+            return wireup.next_event(port);
+        }
+        match engine.next_completion() {
+            Some((request, completion)) => Some(Event::Completed(request, completion)),
+            None => engine.next_notice().map(Event::of),
+        }
+    }
+
+    /// Makes progress until there is an event, sleeping if that takes long. `None` if `timeout`
+    /// passed first, or a [`Waker`] was used.
+    #[inline]
+    pub fn wait_event(&mut self, timeout: Option<Duration>) -> Result<Option<Event<'_>>> {
+        let driver = self.driver()?;
+        if !driver.has_events() {
+            driver.wait_for(timeout.and_then(after), |it| {
+                (it.has_events() || it.take_wake()).then_some(())
+            });
+        }
+        Ok(self.next_event())
+    }
+
+    /// Prepares to sleep on the worker's [descriptor](AsFd) in an event loop of your own.
+    ///
+    /// If this returns true, the descriptor becomes readable when there is work; use the worker no
+    /// more until then. If false, there is work now: make progress, take the events, arm again.
+    pub fn arm(&mut self) -> Result<bool> {
+        let driver = self.driver()?;
+        Ok(!driver.has_events() && driver.park(None) && !driver.has_events() && !driver.take_wake())
+    }
+
+    /// A handle by which other threads wake this worker.
+    pub fn waker(&self) -> Waker {
+        self.driver.waker.clone()
+    }
+}
+
+/// The descriptor to sleep on after [`arm`](Worker::arm). Do not read it.
+impl AsFd for Worker {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.driver.port.as_fd()
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Worker({:016x})", self.driver.port.id())
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // In a forked child, everything in the driver belongs to the parent.
+        if !self.lineage.is_inherited() {
+            // SAFETY: the driver is not used again.
+            unsafe { ManuallyDrop::take(&mut self.driver) }.shut_down();
+        }
+    }
+}
