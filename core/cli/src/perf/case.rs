@@ -1,0 +1,73 @@
+//! The description of one measurement, which the client sends to the server.
+
+use super::catalog::{self, Family, Test};
+use crate::Result;
+use plait::MAX_HEADER;
+use plait_base::settings::format_size;
+use serde::{Deserialize, Serialize};
+
+/// These bound what a server allocates on a client's word.
+pub const MAX_SIZE: usize = 1 << 30;
+pub const MAX_PARTS: usize = 1024;
+const MAX_WINDOW: usize = 1 << 16;
+const MAX_PENDING_PARTS: usize = 1 << 20;
+
+/// The shape of the buffers at one end of a message.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Layout {
+    Contig,
+    Iov,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    pub test: String,
+    /// The lengths that make up one message.
+    pub parts: Vec<usize>,
+    pub send_layout: Layout,
+    pub receive_layout: Layout,
+    /// The most sends that are pending, and the receives that are posted.
+    pub window: usize,
+    /// Receives take any tag.
+    pub wildcard: bool,
+    /// A receive is posted only once a probe has found its message.
+    pub unexpected: bool,
+    /// The length of an active message's header.
+    pub header: usize,
+    /// A payload that comes with its active message is copied to the receive buffer.
+    pub copy: bool,
+}
+
+impl Case {
+    /// The length of a message.
+    pub fn size(&self) -> usize {
+        self.parts.iter().fold(0, |sum, &part| sum.saturating_add(part))
+    }
+
+    /// The test, if it can run as described.
+    pub fn validate(&self) -> Result<&'static Test> {
+        let test = catalog::find(&self.test)?;
+        let (name, parts) = (test.name, self.parts.len());
+        let problem = if self.size() > MAX_SIZE {
+            format!("a message may have at most {}", format_size(MAX_SIZE as u64))
+        } else if !(1..=MAX_PARTS).contains(&parts) {
+            format!("a message must have 1 to {MAX_PARTS} parts")
+        } else if !(1..=MAX_WINDOW).contains(&self.window) {
+            format!("the window must be 1 to {MAX_WINDOW} messages")
+        } else if self.window * parts > MAX_PENDING_PARTS {
+            format!("the messages of a window may have at most {MAX_PENDING_PARTS} parts in all")
+        } else if self.header > MAX_HEADER {
+            format!("a header may have at most {}", format_size(MAX_HEADER as u64))
+        } else if test.family == Family::Stream && self.size() == 0 {
+            format!("{name} needs a size of at least 1 byte")
+        } else if test.family != Family::Tag && (self.wildcard || self.unexpected) {
+            format!("-C and -U are for tag tests, not {name}")
+        } else if test.family != Family::Active && (self.header > 0 || self.copy) {
+            format!("-H and -y are for active message tests, not {name}")
+        } else {
+            return Ok(test);
+        };
+        Err(problem.into())
+    }
+}

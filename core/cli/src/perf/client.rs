@@ -1,0 +1,135 @@
+//! The side that leads, keeps the time and reports.
+
+use super::case::Case;
+use super::catalog::Rhythm;
+use super::link::{CLIENT_ID, Link, Order};
+use super::network::Route;
+use super::plan::{Budget, Plan};
+use super::report::{Measurement, Report};
+use super::rounds::{Bench, Side};
+use super::samples::{Latencies, MAX_SAMPLES};
+use crate::Result;
+use plait::{ConnectOptions, Context, Path, Settings};
+use std::time::{Duration, Instant};
+
+/// The loops read no clock to know when to stop, so a time is spent in several rounds, each sized
+/// by the speed so far. A sudden load then stretches only one short round.
+const ROUNDS_PER_BUDGET: u32 = 5;
+const LONGEST_ROUND: Duration = Duration::from_millis(250);
+/// A short round says little about a long one: it may have fitted into the transport's buffers.
+const MAX_GROWTH: u64 = 8;
+/// A server that is busy with another client does not answer.
+const ACCEPT_PATIENCE: Duration = Duration::from_secs(15);
+
+pub fn run(plan: &Plan, settings: &Settings, route: &Route, report: &mut Report) -> Result<()> {
+    for (index, &transport) in plan.transports.iter().enumerate() {
+        let mut settings = settings.clone();
+        if let Some(name) = transport {
+            settings.set("transports", name)?;
+        }
+        let mut worker = Context::with_settings(settings)?.worker()?;
+        let options = ConnectOptions::default().client_id(CLIENT_ID);
+        let options = route.from.map_or(options, |from| options.local_addr(from));
+        let peer = worker.connect_with(&route.to[..], options)?;
+        let connected = worker.flush(peer);
+        let connected = worker.wait_timeout(connected, ACCEPT_PATIENCE).ok().map(drop);
+        connected
+            .map_err(|why| format!("no connection to the server at {}: {why}", route.to[0]))?;
+
+        let mut link = Link { worker: &mut worker, peer };
+        let again = index + 1 < plan.transports.len();
+        let outcome = run_cases(&mut link, plan, transport, report);
+        match outcome.and_then(|()| link.order(&Order::Close { again })) {
+            Ok(()) => link.close()?,
+            Err(error) => return Err(link.give_up(error)),
+        }
+    }
+    Ok(())
+}
+
+fn run_cases(
+    link: &mut Link<'_>,
+    plan: &Plan,
+    transport: Option<&str>,
+    report: &mut Report,
+) -> Result<()> {
+    let path = checked_path(link, transport)?;
+    report.connected(&path);
+    for case in &plan.cases {
+        report.starting(path.transport, case);
+        let measurement = measure(link, plan, case, report)?;
+        report.add(checked_path(link, Some(path.transport))?.transport, case, &measurement)?;
+    }
+    Ok(())
+}
+
+fn checked_path(link: &Link<'_>, wanted: Option<&str>) -> Result<Path> {
+    let path = link.worker.path(link.peer).ok_or("the connection to the server has ended")?;
+    match wanted {
+        Some(wanted) if wanted != path.transport => {
+            Err(format!("the messages would travel by {}, not {wanted}", path.transport).into())
+        }
+        _ => Ok(path.clone()),
+    }
+}
+
+fn measure(link: &mut Link<'_>, plan: &Plan, case: &Case, report: &Report) -> Result<Measurement> {
+    link.order(&Order::Begin(case.clone()))?;
+    let mut bench = Bench::begin(link, case.clone(), Side::Client)?;
+    let mut pace = Pace::default();
+    spend(link, &mut bench, plan.warmup, &mut pace, |_| {})?;
+    let measurement = spend(link, &mut bench, plan.timed, &mut pace, |share| report.at(share))?;
+    bench.end()?;
+    link.order(&Order::End)?;
+    link.await_signal()?;
+    Ok(measurement)
+}
+
+/// Runs rounds until the budget is used, and tells `progress` the share used after each.
+fn spend(
+    link: &mut Link<'_>,
+    bench: &mut Bench,
+    budget: Budget,
+    pace: &mut Pace,
+    progress: impl Fn(f64),
+) -> Result<Measurement> {
+    let is_ping_pong = bench.rhythm() == Rhythm::PingPong;
+    let latencies = is_ping_pong.then(Latencies::new);
+    let mut total = Measurement { iterations: 0, elapsed: Duration::ZERO, latencies };
+    let (start, mut used) = (Instant::now(), 0.0);
+    while total.iterations < budget.iterations && used < 1.0 {
+        let mut iterations = budget.iterations - total.iterations;
+        if let Some(time) = budget.time {
+            iterations = iterations.min(pace.fitting(LONGEST_ROUND.min(time / ROUNDS_PER_BUDGET)));
+        }
+        if is_ping_pong {
+            iterations = iterations.min(MAX_SAMPLES);
+        }
+        link.order(&Order::Round(iterations))?;
+        let elapsed = bench.round(link, iterations)?;
+        if let Some(latencies) = &mut total.latencies {
+            latencies.add(bench.stamps(), elapsed);
+        }
+        *pace = Pace { iterations, elapsed };
+        total.iterations += iterations;
+        total.elapsed += elapsed;
+        used = budget.time.map_or(0.0, |time| start.elapsed().div_duration_f64(time));
+        progress(used.max(total.iterations as f64 / budget.iterations as f64));
+    }
+    Ok(total)
+}
+
+/// The last round.
+#[derive(Default)]
+struct Pace {
+    iterations: u64,
+    elapsed: Duration,
+}
+
+impl Pace {
+    /// How many iterations should take `time`.
+    fn fitting(&self, time: Duration) -> u64 {
+        let estimate = self.iterations as f64 * time.div_duration_f64(self.elapsed);
+        (estimate as u64).min(self.iterations.saturating_mul(MAX_GROWTH)).max(1)
+    }
+}

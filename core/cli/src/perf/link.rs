@@ -1,0 +1,103 @@
+//! The connection between client and server, and what they say to each other between rounds.
+//!
+//! Both sides know how many messages a round has, so even a wildcard receive never meets an order.
+
+use super::case::Case;
+use crate::{Error, Result};
+use plait::{ActiveMessage, Buffer, Delivery, Endpoint, Event, Filter, Worker};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// The client id of `plait perf`. Its last byte is the version of this conversation.
+pub const CLIENT_ID: u64 = u64::from_be_bytes(*b"pl-perf1");
+/// The active message by which a side that gives up says why. It may come at any time.
+pub const COMPLAINT_ID: u32 = 0;
+
+const ORDER_TAG: u64 = u64::MAX;
+const SIGNAL_TAG: u64 = u64::MAX - 1;
+const MAX_ORDER_BYTES: usize = 16 << 10;
+const MAX_COMPLAINT_CHARS: usize = 500;
+const COMPLAINT_PATIENCE: Duration = Duration::from_secs(1);
+const CLOSE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// What the client tells the server to do.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// Verify a case's messages, and set up its timed buffers.
+    Begin(Case),
+    /// Run this many iterations of it.
+    Round(u64),
+    /// Check the timed buffers, and signal.
+    End,
+    /// Close. If `again`, the client connects once more, for another transport.
+    Close { again: bool },
+}
+
+pub struct Link<'a> {
+    pub worker: &'a mut Worker,
+    pub peer: Endpoint,
+}
+
+impl Link<'_> {
+    pub fn order(&mut self, order: &Order) -> Result<()> {
+        self.send(ORDER_TAG, serde_json::to_vec(order)?.into())
+    }
+
+    pub fn next_order(&mut self) -> Result<Order> {
+        let filter = Filter::tag(ORDER_TAG).sent_by(self.peer);
+        let receive = self.worker.tag_recv(filter, vec![0; MAX_ORDER_BYTES]);
+        let order = self.worker.wait(receive).ok()?;
+        serde_json::from_slice(order.data().unwrap_or_default())
+            .map_err(|why| format!("the client's order is malformed: {}", printable(why)).into())
+    }
+
+    /// Tells the peer that this side has come to the point that it waits for.
+    pub fn signal(&mut self) -> Result<()> {
+        self.send(SIGNAL_TAG, Buffer::EMPTY)
+    }
+
+    pub fn await_signal(&mut self) -> Result<()> {
+        let filter = Filter::tag(SIGNAL_TAG).sent_by(self.peer);
+        let receive = self.worker.tag_recv(filter, Buffer::EMPTY);
+        Ok(self.worker.wait(receive).ok().map(drop)?)
+    }
+
+    fn send(&mut self, tag: u64, data: Buffer) -> Result<()> {
+        let send = self.worker.tag_send(self.peer, tag, data);
+        Ok(self.worker.wait(send).ok().map(drop)?)
+    }
+
+    /// Closes after a conversation that went well.
+    pub fn close(self) -> Result<()> {
+        let close = self.worker.close(self.peer);
+        Ok(self.worker.wait_timeout(close, CLOSE_PATIENCE).ok().map(drop)?)
+    }
+
+    /// Closes after a failure. Returns its cause: the peer's complaint if there is one, or else
+    /// `error`, which the peer is then told.
+    pub fn give_up(self, mut error: Error) -> Error {
+        while let Some(event) = self.worker.next_event() {
+            if let Event::Active(message) = event
+                && message.id() == COMPLAINT_ID
+            {
+                error = complaint(&message);
+            }
+        }
+        let text = printable(&error);
+        _ = self.worker.am_send(self.peer, COMPLAINT_ID, &[], text, Delivery::Eager);
+        let close = self.worker.close(self.peer);
+        _ = self.worker.wait_timeout(close, COMPLAINT_PATIENCE);
+        error
+    }
+}
+
+#[cold]
+pub fn complaint(message: &ActiveMessage<'_>) -> Error {
+    let text = message.payload().map(|payload| payload.to_vec()).unwrap_or_default();
+    format!("the other side gave up: {}", printable(String::from_utf8_lossy(&text))).into()
+}
+
+/// Text from the peer must not steer the terminal.
+fn printable(text: impl ToString) -> String {
+    text.to_string().chars().filter(|c| !c.is_control()).take(MAX_COMPLAINT_CHARS).collect()
+}

@@ -1,0 +1,89 @@
+//! `plait perf`: latency, message rate and bandwidth.
+//!
+//! The command line ([`args`]) becomes a [`plan`] of [`case`]s. The [`client`] describes each to
+//! the [`server`] over a [`link`], and both run the same [`rounds`] on it. The tests' names are in
+//! [`catalog`], and their calls to the worker in [`traffic`].
+
+mod args;
+mod case;
+mod catalog;
+mod client;
+mod cpus;
+mod link;
+mod local;
+mod memory;
+mod network;
+mod pattern;
+mod plan;
+mod report;
+mod rounds;
+mod samples;
+mod server;
+mod table;
+mod traffic;
+
+pub use args::Args;
+
+use crate::Result;
+use args::Mode;
+use local::Partner;
+use plait::Settings;
+use plan::Plan;
+use report::Report;
+use std::io::{self, Write};
+
+pub fn run(args: &Args) -> Result<()> {
+    let settings = Settings::from_env()?;
+    match args.mode() {
+        Mode::Server => serve(args, settings),
+        Mode::Client(host) => {
+            let plan = Plan::new(args, &settings)?;
+            let route = network::route(args, host)?;
+            cpus::pin(&args.cpu)?;
+            let mut report = Report::new(args, &plan, &format!("to {host}, port {}", args.port()))?;
+            client::run(&plan, &settings, &route, &mut report)?;
+            report.finish()
+        }
+        Mode::Local => run_pair(args, &settings),
+    }
+}
+
+fn serve(args: &Args, mut settings: Settings) -> Result<()> {
+    if !args.transport.is_empty() {
+        settings.set("transports", &args.transport.join(","))?;
+    }
+    cpus::pin(&args.cpu)?;
+    let server = server::Server::listen(settings, network::listening_addr(args)?)?;
+    // A server whose output nobody reads is still of use.
+    _ = writeln!(io::stdout(), "{}{}", server::LISTENING, server.addr());
+    match server.serve() {
+        // The parent has been told why, and says so itself.
+        Err(_) if args.child => std::process::exit(1),
+        outcome => outcome,
+    }
+}
+
+fn run_pair(args: &Args, settings: &Settings) -> Result<()> {
+    let plan = Plan::new(args, settings)?;
+    let addr = network::loopback_addr(args)?;
+    let cpus = if args.no_pin { None } else { cpus::pair(&args.cpu)? };
+    if args.port.is_some() && !args.loopback {
+        _ = writeln!(io::stderr(), "plait: both sides run here; --server waits for a client");
+    }
+    let sides = if args.loopback { "two threads" } else { "two processes" };
+    let place = match cpus {
+        Some([ours, theirs]) if ours == theirs => format!("{sides} on CPU {ours}"),
+        Some([ours, theirs]) => format!("{sides} on CPUs {ours} and {theirs}"),
+        None => format!("{sides} on this machine"),
+    };
+    let [ours, theirs] = cpus.map_or([None; 2], |pair| pair.map(Some));
+    cpus::pin(ours.as_slice())?;
+    let mut report = Report::new(args, &plan, &place)?;
+    let (partner, addr) = match args.loopback {
+        true => Partner::thread(settings.clone(), addr, theirs)?,
+        false => Partner::process(addr, theirs)?,
+    };
+    client::run(&plan, settings, &network::Route::to(addr), &mut report)?;
+    partner.finish()?;
+    report.finish()
+}

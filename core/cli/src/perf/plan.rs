@@ -1,0 +1,106 @@
+//! What the client will measure: the command line with its defaults filled in.
+
+use super::args::Args;
+use super::case::{Case, Layout};
+use super::catalog::{self, Rhythm, Test};
+use crate::Result;
+use plait::Settings;
+use std::time::Duration;
+
+const OVERVIEW_TESTS: [&str; 2] = ["tag_lat", "tag_bw"];
+const OVERVIEW_SIZES: [usize; 4] = [8, 8 << 10, 64 << 10, 1 << 20];
+const ROW_TIME: Duration = Duration::from_millis(500);
+// These two are ucx_perftest's defaults.
+const SIZE: usize = 8;
+const ONE_WAY_WINDOW: usize = 32;
+
+/// When a phase ends: at whichever limit comes first.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub iterations: u64,
+    pub time: Option<Duration>,
+}
+
+pub struct Plan {
+    /// One connection for each. `None` leaves the choice to the library.
+    pub transports: Vec<Option<&'static str>>,
+    /// What runs on each connection.
+    pub cases: Vec<Case>,
+    pub warmup: Budget,
+    pub timed: Budget,
+    /// No test was named, so each size has a latency case and then a bandwidth case.
+    pub is_overview: bool,
+}
+
+impl Plan {
+    pub fn new(args: &Args, settings: &Settings) -> Result<Self> {
+        let time = args.time.unwrap_or(ROW_TIME);
+        let warmup = match args.warmup {
+            Some(iterations) => Budget { iterations, time: args.time },
+            None => {
+                Budget { iterations: args.iterations.unwrap_or(u64::MAX), time: Some(time / 5) }
+            }
+        };
+        let timed = match args.iterations {
+            Some(iterations) => Budget { iterations, time: args.time },
+            None => Budget { iterations: u64::MAX, time: Some(time) },
+        };
+        let (transports, cases) = (transports(args, settings)?, cases(args)?);
+        Ok(Self { transports, cases, warmup, timed, is_overview: args.test.is_empty() })
+    }
+}
+
+fn transports(args: &Args, settings: &Settings) -> Result<Vec<Option<&'static str>>> {
+    let mut settings = settings.clone();
+    if !args.transport.is_empty() {
+        settings.set("transports", &args.transport.join(","))?;
+    } else if args.host.is_some() {
+        return Ok(vec![None]);
+    }
+    let enabled = plait::info::transports(&settings).into_iter().filter(|it| it.enabled);
+    let names = enabled.map(|it| it.attributes.name).filter(|&name| name != "self");
+    let names = Vec::from_iter(names.map(Some));
+    if names.is_empty() {
+        return Err("the transport self is not supported: it cannot join two workers".into());
+    }
+    Ok(names)
+}
+
+fn cases(args: &Args) -> Result<Vec<Case>> {
+    let (send_layout, receive_layout) = match args.layout[..] {
+        [] => (Layout::Contig, Layout::Contig),
+        [both] => (both, both),
+        [send, receive] => (send, receive),
+        _ => return Err("-D takes at most two layouts: the sender's and the receiver's".into()),
+    };
+    let tests: Vec<&Test> = match args.test.is_empty() {
+        true => OVERVIEW_TESTS.into_iter().map(catalog::find).collect::<Result<_, _>>()?,
+        false => args.test.clone(),
+    };
+    let messages = match args.sizes() {
+        parts if !parts.is_empty() && args.layout.contains(&Layout::Iov) => vec![parts],
+        sizes if !sizes.is_empty() => sizes.iter().map(|&size| vec![size]).collect(),
+        _ if args.test.is_empty() => OVERVIEW_SIZES.map(|size| vec![size]).into(),
+        _ => vec![vec![SIZE]],
+    };
+    let mut cases = Vec::new();
+    for parts in &messages {
+        for test in &tests {
+            let usual_window = if test.rhythm == Rhythm::OneWay { ONE_WAY_WINDOW } else { 1 };
+            let case = Case {
+                test: test.name.into(),
+                parts: parts.clone(),
+                send_layout,
+                receive_layout,
+                window: args.window.filter(|&window| window > 0).unwrap_or(usual_window),
+                wildcard: args.wildcard,
+                unexpected: args.unexpected,
+                header: args.header.unwrap_or(0),
+                copy: args.copy,
+            };
+            case.validate()?;
+            cases.push(case);
+        }
+    }
+    Ok(cases)
+}
