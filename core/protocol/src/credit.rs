@@ -15,6 +15,8 @@ pub struct Budget {
     limit: usize,
     /// Windows beyond their minimum, and the messages of peers that have ended.
     granted: usize,
+    /// Active bytes that hold up the next overdraft: the last one, and those of peers that have ended.
+    overdrawn: usize,
     pub peers: usize,
     /// Peers whose active message waits for other peers' bytes to be consumed.
     pub starved: Vec<Endpoint>,
@@ -23,7 +25,7 @@ pub struct Budget {
 impl Budget {
     pub fn new(limit: u64) -> Self {
         let limit = limit.min(isize::MAX as u64) as usize;
-        Self { limit, granted: 0, peers: 0, starved: Vec::new() }
+        Self { limit, granted: 0, overdrawn: 0, peers: 0, starved: Vec::new() }
     }
 
     pub fn granted(&self) -> usize {
@@ -33,7 +35,7 @@ impl Budget {
     /// Whether a starved peer can be served.
     #[inline]
     pub fn can_relieve(&self) -> bool {
-        !self.starved.is_empty() && self.granted <= self.limit
+        !self.starved.is_empty() && self.overdrawn == 0
     }
 
     fn room(&self) -> usize {
@@ -46,8 +48,11 @@ impl Budget {
     }
 
     /// Notes that bytes of a peer that has ended were consumed.
-    pub fn release(&mut self, cost: usize) {
+    pub fn release(&mut self, flow: Flow, cost: usize) {
         self.granted -= cost;
+        if flow == Flow::Active {
+            self.overdrawn -= cost;
+        }
     }
 }
 
@@ -62,6 +67,8 @@ pub struct Window {
     freed: usize,
     /// `freed` is returned when it reaches this.
     due: usize,
+    /// The part of `size` that the budget had no room for. It is repaid before any is returned.
+    overdrawn: usize,
     /// The credit that the peer waits for.
     want: Option<usize>,
     retired: bool,
@@ -69,8 +76,8 @@ pub struct Window {
 
 impl Window {
     pub fn new(flow: Flow) -> Self {
-        let size = MIN_WINDOW;
-        Self { flow, size, left: size, freed: 0, due: size / 4, want: None, retired: false }
+        let (size, due) = (MIN_WINDOW, MIN_WINDOW / 4);
+        Self { flow, size, left: size, freed: 0, due, overdrawn: 0, want: None, retired: false }
     }
 
     /// Counts bytes that arrive.
@@ -128,12 +135,15 @@ impl Window {
     #[inline(never)]
     pub fn grant(&mut self, budget: &mut Budget) -> Option<Control> {
         if self.retired {
-            budget.release(std::mem::take(&mut self.freed));
+            budget.release(self.flow, std::mem::take(&mut self.freed));
             return None;
         }
         let overdraft = budget.granted.saturating_sub(budget.limit).min(self.size - MIN_WINDOW);
-        let excess =
-            self.size.saturating_sub(budget.steady_window()).max(overdraft).min(self.freed);
+        let surplus = self.size.saturating_sub(budget.steady_window());
+        let excess = surplus.max(overdraft).max(self.overdrawn).min(self.freed);
+        let repaid = excess.min(self.overdrawn);
+        self.overdrawn -= repaid;
+        budget.overdrawn -= repaid;
         self.size -= excess;
         self.freed -= excess;
         budget.granted -= excess;
@@ -142,7 +152,8 @@ impl Window {
         let enough = self.want.map(|want| self.lend(budget, want));
         let answer = enough.filter(|&enough| enough || self.flow == Flow::Tag);
         self.want = self.want.filter(|_| answer.is_none());
-        self.due = if self.want.is_some() { 0 } else { self.size.min(STEADY_WINDOW) / 4 };
+        let urgent = self.want.is_some() || self.overdrawn > 0;
+        self.due = if urgent { 0 } else { self.size.min(STEADY_WINDOW) / 4 };
         if answer.is_none() && (self.want.is_some() || self.freed == 0) {
             return None;
         }
@@ -155,14 +166,18 @@ impl Window {
     fn lend(&mut self, budget: &mut Budget, want: usize) -> bool {
         let lacking = want.saturating_sub(self.left + self.freed);
         let all_consumed = self.left + self.freed == self.size;
+        let fits = lacking <= budget.room();
         match self.flow {
             _ if lacking == 0 => true,
-            Flow::Tag if lacking <= budget.room() => {
+            Flow::Tag if fits => {
                 self.widen(budget, lacking.max(self.size.min(LOAN_STEP)).min(budget.room()));
                 true
             }
             // Unmatched tagged messages may fill the budget for ever, so one message may overdraw it.
-            Flow::Active if all_consumed && budget.granted <= budget.limit => {
+            Flow::Active if all_consumed && (fits || budget.overdrawn == self.overdrawn) => {
+                let overdraft = lacking.saturating_sub(budget.room());
+                self.overdrawn += overdraft;
+                budget.overdrawn += overdraft;
                 self.widen(budget, lacking);
                 true
             }
@@ -173,7 +188,11 @@ impl Window {
     /// Ends the account: the budget gets back all but what waiting messages hold.
     pub fn retire(&mut self, budget: &mut Budget) {
         if !std::mem::replace(&mut self.retired, true) {
-            budget.granted += self.size - self.left - self.freed;
+            let held = self.size - self.left - self.freed;
+            if self.flow == Flow::Active {
+                budget.overdrawn = budget.overdrawn - self.overdrawn + held;
+            }
+            budget.granted += held;
             budget.granted -= self.size - MIN_WINDOW;
             (self.left, self.freed, self.due, self.want) = (0, 0, 0, None);
         }

@@ -106,7 +106,7 @@ impl Shared {
     pub fn free_from(&mut self, peers: &mut Peers, sender: Endpoint, flow: Flow, cost: usize) {
         match peers.get_mut(sender.0) {
             Some(peer) => self.free(peer, flow, cost),
-            None => self.budget.release(cost),
+            None => self.budget.release(flow, cost),
         }
     }
 
