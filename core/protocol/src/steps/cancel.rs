@@ -65,8 +65,10 @@ pub fn cancel(shared: &mut Shared, peer: &mut Peer, slot: u32, why: Error) {
             peer.outbox.queues[flow as usize].remove(requests, slot);
             requests.fail(slot, why);
         }
-        // The lane has a copy, which will leave by itself.
-        State::Ticketed if !peer.outlet.lane.attributes().borrows => {
+        // The lane has a copy, which will leave by itself, and no direct write is unfinished.
+        State::Ticketed
+            if !peer.outlet.lane.attributes().borrows && peer.outbox.exposed.is_empty() =>
+        {
             peer.outbox.ticketed.remove(requests, slot);
             requests.complete(slot);
         }

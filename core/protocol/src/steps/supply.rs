@@ -199,9 +199,7 @@ fn finish(shared: &mut Shared, peer: &mut Peer, id: u64) {
     let Some(transfer) = peer.outbox.transfers.remove(&id) else { return };
     let outlet = &mut peer.outlet;
     match transfer.exposed {
-        Some(span) if outlet.is_settled() || !outlet.lane.attributes().borrows => {
-            outlet.conceal(span)
-        }
+        Some(span) if outlet.is_settled() => outlet.conceal(span),
         Some(span) => peer.outbox.exposed.push_back((outlet.issued, span)),
         None => {}
     }
