@@ -8,6 +8,10 @@ use crate::wire::{Control, Flow};
 use crate::{Buffer, Endpoint, Op};
 use plait_base::{Error, Result, error};
 
+pub fn closed() -> Error {
+    error!(Closed, "the endpoint was closed")
+}
+
 pub fn peer_closed() -> Error {
     error!(Closed, "the peer closed the endpoint")
 }
@@ -40,7 +44,7 @@ pub fn part(shared: &mut Shared, peer: &mut Peer, parting: Parting) -> Op {
 pub fn begin(shared: &mut Shared, peer: &mut Peer, parting: Parting) {
     let why = match parting {
         Parting::Shutdown => error!(Closed, "the endpoint was shut down for sending"),
-        Parting::Close => error!(Closed, "the endpoint was closed"),
+        Parting::Close => closed(),
         Parting::Abort => error!(Canceled, "the endpoint was closed by force"),
     };
     if parting != Parting::Shutdown {

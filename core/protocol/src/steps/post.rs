@@ -131,5 +131,8 @@ pub fn repost(shared: &mut Shared, peers: &mut Peers, slot: u32) {
     let filter = request.filter;
     (request.state, request.endpoint) = (State::Posted, filter.sender);
     (request.tag, request.len) = (0, 0);
+    if filter.sender.is_some_and(|sender| ending::held(peers, sender).is_err()) {
+        return shared.requests.fail(slot, ending::closed());
+    }
     post(shared, peers, slot, filter, true);
 }
