@@ -22,8 +22,10 @@ impl Listener {
 }
 
 /// A client that waits to be [accepted](crate::Worker::accept) or
-/// [rejected](crate::Worker::reject). Dropping it closes the connection.
+/// [rejected](crate::Worker::reject). Dropping it closes the connection, and the client's
+/// endpoint fails as [`PeerLost`](crate::ErrorKind::PeerLost).
 pub struct ConnectionRequest {
+    pub(crate) worker: u64,
     pub(crate) listener: Listener,
     pub(crate) client_id: u64,
     pub(crate) link: Box<Link>,

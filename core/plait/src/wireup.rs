@@ -1,10 +1,10 @@
 //! Joins the port, which makes connections, to the engine, which uses them.
 
-use crate::{Address, ConnectOptions, ConnectionRequest, Endpoint, Event, Listener, Path};
+use crate::{Address, ConnectOptions, ConnectionRequest, Endpoint, Event, Listener, Op, Path};
 use plait_base::{Error, Result, error};
-use plait_protocol::{Engine, Role};
+use plait_protocol::{Engine, Parting, Role};
 use plait_transport::{Link, News, Port};
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 
@@ -21,6 +21,8 @@ struct Pairs {
     next: u64,
     /// Those before `next` wait for their connection; the others, for the program.
     open: BTreeMap<u64, Endpoint>,
+    /// Those that were closed gracefully before their first use. The peer may still connect.
+    unused: BTreeSet<u64>,
 }
 
 #[derive(Default)]
@@ -47,6 +49,15 @@ fn resolve(addr: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
         Err(error!(InvalidInput, "no socket address was given"))
     } else {
         Ok(found)
+    }
+}
+
+/// A TCP link would serve any worker, but a program must not work for remote clients alone.
+fn link_of(request: ConnectionRequest, port: &Port) -> Result<Link> {
+    if request.worker == port.id() {
+        Ok(*request.link)
+    } else {
+        Err(error!(InvalidInput, "only the worker that a client came to can accept or reject it"))
     }
 }
 
@@ -130,8 +141,9 @@ impl Wireup {
         engine: &mut Engine,
         request: ConnectionRequest,
     ) -> Result<Endpoint> {
+        let link = link_of(request, port)?;
         let endpoint = engine.add_endpoint(Role::Server);
-        match self.attach(port, engine, endpoint, *request.link) {
+        match self.attach(port, engine, endpoint, link) {
             Ok(()) => Ok(endpoint),
             Err(error) => {
                 engine.abandon(endpoint);
@@ -142,34 +154,42 @@ impl Wireup {
     }
 
     pub fn reject(port: &mut Port, request: ConnectionRequest) -> Result<()> {
-        port.attach(*request.link, u64::MAX).map(Engine::reject)
+        port.attach(link_of(request, port)?, u64::MAX).map(Engine::reject)
     }
 
     pub fn path(&self, endpoint: Endpoint) -> Option<&Path> {
         self.paths.get(&endpoint)
     }
 
-    /// Forgets an endpoint that the program has just given up. `was_unconnected` is from before.
+    /// Closes or aborts an endpoint, and forgets it.
     pub fn release(
         &mut self,
         port: &mut Port,
-        engine: &Engine,
+        engine: &mut Engine,
         endpoint: Endpoint,
-        was_unconnected: bool,
-    ) {
+        parting: Parting,
+    ) -> Op {
+        let was_unconnected = engine.wants_lane(endpoint);
+        let op = engine.part(endpoint, parting);
         self.paths.remove(&endpoint);
-        if was_unconnected && !engine.wants_lane(endpoint) && !self.untarget(endpoint) {
-            port.abandon(endpoint.to_bits());
+        if was_unconnected && !engine.wants_lane(endpoint) {
+            match self.untarget(endpoint) {
+                Some((pairs, ordinal)) if parting == Parting::Close => {
+                    _ = pairs.unused.insert(ordinal)
+                }
+                Some(_) => {}
+                None => port.abandon(endpoint.to_bits()),
+            }
         }
+        op
     }
 
-    /// Returns whether the endpoint was waiting to be paired.
-    fn untarget(&mut self, endpoint: Endpoint) -> bool {
-        let target = self.targets.remove(&endpoint);
-        if let Some((address, ordinal)) = &target {
-            self.pairs.entry(address.worker_id()).or_default().open.remove(ordinal);
-        }
-        target.is_some()
+    /// Ends an endpoint's wait to be paired, if it has one, and returns its place.
+    fn untarget(&mut self, endpoint: Endpoint) -> Option<(&mut Pairs, u64)> {
+        let (address, ordinal) = self.targets.remove(&endpoint)?;
+        let pairs = self.pairs.entry(address.worker_id()).or_default();
+        pairs.open.remove(&ordinal);
+        Some((pairs, ordinal))
     }
 
     fn attach(
@@ -216,7 +236,8 @@ impl Wireup {
                 }
                 News::Requested { listener, client_id, link } => {
                     if let Some(&listener) = self.listeners.get(&listener) {
-                        let request = ConnectionRequest { listener, client_id, link: link.into() };
+                        let (worker, link) = (port.id(), link.into());
+                        let request = ConnectionRequest { worker, listener, client_id, link };
                         self.arrivals.push_back(Arrival::Incoming(request));
                     }
                 }
@@ -240,7 +261,7 @@ impl Wireup {
         if let Some(&endpoint) = pairs.open.get(&ordinal).filter(|_| !is_new) {
             self.untarget(endpoint);
             self.conclude(port, engine, endpoint, link);
-        } else if link.is_ok() {
+        } else if link.is_ok() && (is_new || pairs.unused.remove(&ordinal)) {
             let endpoint = engine.add_endpoint(Role::Paired);
             if is_new {
                 pairs.open.insert(ordinal, endpoint);
@@ -248,11 +269,12 @@ impl Wireup {
             }
             self.conclude(port, engine, endpoint, link);
             if !is_new {
-                // Our side ended before it was connected, which ends only its sending direction.
+                // Closing our side ended only its sending direction.
                 engine.abandon(endpoint);
                 self.paths.remove(&endpoint);
             }
         }
+        // Any other link is for an endpoint that failed or was aborted. Dropping it tells the peer.
     }
 
     #[inline]

@@ -20,8 +20,9 @@ use std::time::Duration;
 /// No call blocks but the waits and the lookup of a host name. Pending operations move only while
 /// the worker is asked for [`progress`](Self::progress) or waits.
 ///
-/// Dropping a worker closes its endpoints by force and drops the buffers of pending operations.
-/// [`close`](Self::close) them first, so that all that was sent arrives.
+/// Dropping a worker closes its endpoints by force and drops the buffers of pending operations,
+/// after waiting for any peer that is in the middle of copying into one.
+/// [`close`](Self::close) the endpoints first, so that all that was sent arrives.
 pub struct Worker {
     driver: ManuallyDrop<Driver>,
     lineage: Lineage,
@@ -63,8 +64,8 @@ impl Worker {
         self.listen_with_backlog(addr, Listener::DEFAULT_BACKLOG)
     }
 
-    /// As [`listen`](Self::listen). Clients are refused while `backlog` of them wait for their
-    /// events to be taken.
+    /// As [`listen`](Self::listen). While `backlog` clients wait for their events to be taken,
+    /// further ones fail as [`Limit`](crate::ErrorKind::Limit).
     pub fn listen_with_backlog(
         &mut self,
         addr: impl ToSocketAddrs,
@@ -144,10 +145,14 @@ impl Worker {
     /// Closes an endpoint gracefully. Once this has completed without an error, the peer gets
     /// every message and then [`Event::Closed`], even if this process exits.
     ///
-    /// It waits for large and synchronous sends to be matched, unless the peer closes too. If it
-    /// is cancelled, or its deadline passes, the endpoint is closed by force. The handle is stale
-    /// at once, and receives that name it fail as [`Closed`](crate::ErrorKind::Closed). On an
-    /// endpoint from a listener, the peer can send no more; on one from a worker address it can.
+    /// It waits for large and synchronous sends to be matched, unless the peer closes too, as it
+    /// does on an endpoint to this worker itself: then those that no receive awaits fail as
+    /// [`Closed`](crate::ErrorKind::Closed). If it is cancelled, or its deadline passes, the
+    /// endpoint is closed by force.
+    ///
+    /// The handle is stale at once, receives that name it fail as `Closed`, and unread stream
+    /// bytes are dropped. On an endpoint from a listener, the peer can send no more; on one from a
+    /// worker address it can.
     pub fn close(&mut self, endpoint: Endpoint) -> Op {
         self.release(endpoint, Parting::Close)
     }
@@ -163,10 +168,7 @@ impl Worker {
     fn release(&mut self, endpoint: Endpoint, parting: Parting) -> Op {
         match self.driver() {
             Ok(Driver { wireup, port, engine, .. }) => {
-                let was_unconnected = engine.wants_lane(endpoint);
-                let op = engine.part(endpoint, parting);
-                wireup.release(port, engine, endpoint, was_unconnected);
-                op
+                wireup.release(port, engine, endpoint, parting)
             }
             Err(error) => Op::failed(error, Some(endpoint), Buffer::EMPTY),
         }
@@ -308,7 +310,8 @@ impl Worker {
         waited.unwrap_or_else(|error| Completion::failed(error, None, Buffer::EMPTY))
     }
 
-    /// [`set_timeout`](Self::set_timeout), then [`wait`](Self::wait).
+    /// [`set_timeout`](Self::set_timeout), then [`wait`](Self::wait). The operation is over on
+    /// return, so this takes longer than `timeout` if it is too late to [`cancel`](Self::cancel).
     pub fn wait_timeout(&mut self, op: impl Into<Op>, timeout: Duration) -> Completion {
         let op = op.into();
         if let Some(request) = op.pending() {
@@ -327,7 +330,8 @@ impl Worker {
         !self.lineage.is_inherited() && self.driver.progress()
     }
 
-    /// The next event, completions first. It makes no progress.
+    /// The next event: new connections first, then completions, then the rest in the order that
+    /// it happened. It makes no progress.
     #[inline(always)]
     pub fn next_event(&mut self) -> Option<Event<'_>> {
         if self.lineage.is_inherited() {
@@ -345,7 +349,7 @@ impl Worker {
     }
 
     /// Makes progress until there is an event, sleeping if that takes long. `None` if `timeout`
-    /// passed first, or a [`Waker`] was used.
+    /// passed first, or a [`Waker`] was used. A tagged message that no receive awaits is no event.
     #[inline]
     pub fn wait_event(&mut self, timeout: Option<Duration>) -> Result<Option<Event<'_>>> {
         let driver = self.driver()?;
