@@ -1,0 +1,15 @@
+//! The public API as a program uses it, inside one process and over every transport.
+
+mod active;
+mod buffers;
+mod cancel;
+mod ending;
+mod flow;
+mod handles;
+mod kit;
+mod listeners;
+mod matching;
+mod pairing;
+mod sleep;
+mod streams;
+mod tagged;
