@@ -1,0 +1,101 @@
+//! Runs each example over shared memory and over TCP, and checks what it prints.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+const TRANSPORTS: [&str; 2] = ["shm", "tcp"];
+
+/// A running example, which is killed when this is dropped.
+struct Example {
+    child: Child,
+    lines: Receiver<String>,
+}
+
+impl Example {
+    fn start(program: &str, args: &[&str], transport: &str) -> Self {
+        let mut command = Command::new(program);
+        command.args(args).env_clear().stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.envs((transport == "tcp").then_some(("PLAIT_TRANSPORTS", "tcp")));
+        let mut child = command.spawn().unwrap();
+        let (stdout, (sender, lines)) =
+            (BufReader::new(child.stdout.take().unwrap()), mpsc::channel());
+        thread::spawn(move || {
+            stdout.lines().map_while(Result::ok).try_for_each(|it| sender.send(it))
+        });
+        Self { child, lines }
+    }
+
+    fn line(&self) -> Option<String> {
+        let line = self.lines.recv_timeout(Duration::from_secs(30));
+        assert_ne!(line, Err(RecvTimeoutError::Timeout), "the example hangs");
+        line.ok()
+    }
+
+    #[track_caller]
+    fn ends_with(mut self, wanted: &[&str]) {
+        drop(self.child.stdin.take());
+        assert_eq!(std::iter::from_fn(|| self.line()).collect::<Vec<_>>(), wanted);
+        assert!(self.child.wait().unwrap().success());
+    }
+}
+
+impl Drop for Example {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+#[track_caller]
+fn prints(program: &str, wanted: &[&str]) {
+    for transport in TRANSPORTS {
+        Example::start(program, &[], transport).ends_with(wanted);
+    }
+}
+
+#[test]
+fn echo() {
+    for transport in TRANSPORTS {
+        let server = Example::start(env!("CARGO_BIN_EXE_echo_server"), &["127.0.0.1:0"], transport);
+        let banner = server.line().unwrap();
+        let addr = banner.strip_prefix("listening on ").unwrap();
+        for _ in 0..2 {
+            let client = Example::start(env!("CARGO_BIN_EXE_echo_client"), &[addr], transport);
+            client.ends_with(&["tag 1: one", "tag 2: two", "tag 3: three"]);
+            assert_eq!(server.line().unwrap(), format!("a client came over {transport}"));
+            assert_eq!(server.line().unwrap(), "a client left");
+        }
+    }
+}
+
+#[test]
+fn active_messages() {
+    let wanted = ["server: 4000000 bytes of threes", "client: the sum is 12000000"];
+    prints(env!("CARGO_BIN_EXE_active_messages"), &wanted);
+}
+
+#[test]
+fn stream() {
+    prints(env!("CARGO_BIN_EXE_stream"), &["title: dots", "10000000 bytes, then the end"]);
+}
+
+#[test]
+fn worker_addresses() {
+    let wanted = [0, 1, 2, 3].map(|n| format!("rank {n} got \"hello from rank {}\"", (n + 3) % 4));
+    prints(env!("CARGO_BIN_EXE_worker_addresses"), &wanted.each_ref().map(String::as_str));
+}
+
+#[test]
+fn poll_loop() {
+    for transport in TRANSPORTS {
+        let example = Example::start(env!("CARGO_BIN_EXE_poll_loop"), &[], transport);
+        let say = |text| writeln!(example.child.stdin.as_ref().unwrap(), "{text}").unwrap();
+        say("hello");
+        assert_eq!(example.line().unwrap(), "HELLO");
+        say("good\nbye");
+        example.ends_with(&["GOOD", "BYE"]);
+    }
+}
