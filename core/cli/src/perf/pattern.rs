@@ -27,7 +27,13 @@ impl Pattern {
 
     /// Checks bytes that should be the pattern's from `offset` on.
     pub fn check(self, offset: usize, bytes: &[u8]) -> Result<()> {
-        match (offset..).zip(bytes).find(|&(at, &byte)| byte != self.word(at / 8)[at % 8]) {
+        // Where it can, this skips the good bytes a word at a time.
+        let words = bytes.as_chunks().0.iter().zip(offset / 8..);
+        let is_good =
+            |&(word, index): &(_, _)| offset.is_multiple_of(8) && word == &self.word(index);
+        let good = 8 * words.take_while(is_good).count();
+        let mut rest = (offset + good..).zip(&bytes[good..]);
+        match rest.find(|&(at, &byte)| byte != self.word(at / 8)[at % 8]) {
             Some((at, _)) => Err(format!("the data is corrupt: byte {at} is wrong").into()),
             None => Ok(()),
         }

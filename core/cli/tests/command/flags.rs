@@ -1,0 +1,42 @@
+//! Command lines that must be refused.
+
+use crate::support::run;
+
+#[test]
+fn a_bad_flag_is_named_before_anything_runs() {
+    for (flags, error) in [
+        ("-t ucp_put_lat", "\"ucp_put_lat\" is not supported"),
+        ("-t tag_latency", "is unknown; choose from tag_lat, "),
+        ("-T 4", "not supported; use 1"),
+        ("-M multi", "not supported; use single or serialized"),
+        ("-m host,cuda", "not supported; use host"),
+        ("-D zcopy", "contig, iov"),
+        ("-D iov,iov,iov", "at most two layouts"),
+        ("-s 8q", "bad size \"8q\""),
+        ("-s 1025m", "the limit is 1 GiB"),
+        ("-s 8:0", "the count must be"),
+        ("-D iov -s 1g,1", "at most 1 GiB"),
+        ("-D iov -s 1:1024,1", "1 to 1024 parts"),
+        ("-t stream_bw -s 0", "at least 1 byte"),
+        ("-t stream_bw -U", "for tag tests"),
+        ("-t tag_bw -H 8", "for active message tests"),
+        ("-t am_bw -H 32769", "at most 32 KiB"),
+        ("-O 65537", "the window must be 1 to 65536"),
+        ("-n 0", "--iterations"),
+        ("-R 101", "from 0 to 100"),
+        ("--time inf", "finite"),
+        ("-x pigeon", "pigeon"),
+        ("-x self", "self is not supported"),
+        ("-d nosuchdevice", "no device"),
+        ("-c 99999", "cannot run on CPU 99999"),
+        ("--json --csv", "cannot share an output"),
+        ("--json=/dev/null/results", "cannot write /dev/null/results"),
+        ("127.0.0.1 -l", "cannot be used with"),
+        ("127.0.0.1 -6", "no IPv6 address"),
+        ("--frobnicate", "unexpected argument"),
+    ] {
+        let outcome = run(&format!("perf {flags}"));
+        outcome.fails_with(error);
+        assert_eq!(outcome.stdout, "", "{flags}");
+    }
+}

@@ -1,0 +1,8 @@
+//! Runs the `plait` binary as a user would. All traffic stays on loopback.
+
+mod endings;
+mod flags;
+mod info;
+mod local;
+mod remote;
+mod support;
