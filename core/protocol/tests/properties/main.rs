@@ -1,0 +1,23 @@
+//! Tests of one engine, whose peers are scripts: the wire format, matching, limits and faulty input.
+
+mod faulty;
+mod limits;
+mod matching;
+mod requests;
+mod script;
+#[path = "../support/seeds.rs"]
+mod seeds;
+mod wire;
+
+#[test]
+fn a_faulty_peer_harms_only_its_own_endpoint() {
+    let mut total = faulty::Tally::default();
+    let enough = seeds::for_each_seed(1500, |mut rng| {
+        let len = rng.pick(&[10, 300, 3000]);
+        let bytes: Vec<_> = (0..len).map(|_| rng.word() as u8).collect();
+        faulty::feed(&bytes, &mut total);
+    });
+    println!("{total:?}");
+    let faulty::Tally { violations, successes, copies, placements } = total;
+    assert!(!enough || [violations, successes, copies, placements].iter().all(|&count| count > 0));
+}
