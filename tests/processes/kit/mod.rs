@@ -1,0 +1,22 @@
+//! What the tests share.
+//!
+//! A test starts a [`role`]: a function that runs in a fresh copy of this program. That role is
+//! one party, and starts the others as further roles. Roles inherit settings and parameters, and
+//! talk to their starter by cues. Every role has SIGPIPE at its default, and fails if it prints.
+
+pub mod copies;
+mod cues;
+pub mod net;
+pub mod os;
+mod party;
+mod process;
+mod role;
+mod traffic;
+mod watchdog;
+
+pub use cues::{expect, hear, say};
+pub use party::{CONTACTS, Party, SHM, SHM_DIRECT, TCP, TRANSPORTS, WAYS, Way, assert_fails};
+pub use process::Process;
+pub use role::{Role, param, role};
+pub use traffic::{KINDS, Kind, sample};
+pub use watchdog::{PATIENCE, until};

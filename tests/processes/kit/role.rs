@@ -1,0 +1,106 @@
+//! Running a function in a fresh copy of this program.
+
+use super::{Process, Way};
+use rustix::process::{Signal, geteuid, set_parent_process_death_signal};
+use std::collections::BTreeMap;
+use std::env;
+use std::fmt::{Debug, Display};
+use std::process::Command;
+use std::str::FromStr;
+
+const ENTRY: &str = "PLAIT_TEST_ENTRY";
+
+/// A process to be started.
+#[derive(Clone)]
+pub struct Role {
+    name: &'static str,
+    body: fn(),
+    variables: BTreeMap<String, String>,
+    namespaces: Vec<&'static str>,
+}
+
+pub fn role(name: &'static str, body: fn()) -> Role {
+    Role { name, body, variables: BTreeMap::new(), namespaces: Vec::new() }
+}
+
+/// What [`Role::with`] gave to this role or to one that started it.
+#[track_caller]
+pub fn param<T: FromStr<Err: Debug>>(name: &str) -> T {
+    env::var(format!("PLAIT_TEST_{}", name.to_uppercase())).expect(name).parse().unwrap()
+}
+
+impl Role {
+    /// Gives it a plait setting. An empty value means the default.
+    pub fn set(mut self, setting: &str, value: impl Display) -> Self {
+        self.variables.insert(format!("PLAIT_{}", setting.to_uppercase()), value.to_string());
+        self
+    }
+
+    /// Gives it a [`param`].
+    pub fn with(self, name: &str, value: impl Display) -> Self {
+        self.set(&format!("test_{name}"), value)
+    }
+
+    pub fn over(self, way: Way) -> Self {
+        self.set("transports", way.transport).set("direct_copy", way.direct_copy)
+    }
+
+    /// Puts it in new namespaces, named by the options of `unshare`.
+    pub fn unshare(mut self, options: &[&'static str]) -> Self {
+        self.namespaces.extend(options);
+        self
+    }
+
+    pub fn start(&self) -> Process {
+        let program = env::current_exe().unwrap();
+        let mut command = Command::new(&program);
+        if !self.namespaces.is_empty() {
+            command = Command::new("unshare");
+            command.args((!geteuid().is_root()).then_some("--map-root-user"));
+            command.args(&self.namespaces).arg(program);
+        }
+        let is_first = env::var_os(ENTRY).is_none();
+        if is_first {
+            for (name, _) in env::vars_os() {
+                if ["PLAIT_", "UCX_"].iter().any(|it| name.to_string_lossy().starts_with(it)) {
+                    command.env_remove(name);
+                }
+            }
+            command.env("PLAIT_NET_DEVICES", "lo").env("PLAIT_TEST_CONTACT", "listener");
+        }
+        let entry = (self.body as usize).wrapping_sub(origin());
+        command.envs(&self.variables).env(ENTRY, entry.to_string());
+        Process::start(format!("{} {:?}", self.name, self.variables), command, is_first)
+    }
+
+    /// Starts it, and waits for it to succeed.
+    pub fn run(&self) {
+        self.start().finish();
+    }
+
+    /// Runs one copy for each way, all at once.
+    pub fn run_over(&self, ways: &[Way]) {
+        let copies: Vec<_> = ways.iter().map(|&way| self.clone().over(way).start()).collect();
+        copies.into_iter().for_each(Process::finish);
+    }
+}
+
+/// The program is loaded at another address each time, so a role is named by its distance from here.
+fn origin() -> usize {
+    ENTER as usize
+}
+
+/// Roles run before `main`. So they have no thread, signal disposition or output of the test
+/// harness or of Rust's start-up code, and look to plait like any C program.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ENTER: extern "C" fn() = enter;
+
+extern "C" fn enter() {
+    let Ok(entry) = env::var(ENTRY) else { return };
+    set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
+    let address = origin().wrapping_add(entry.parse().unwrap());
+    // SAFETY: the starter runs this same program, and took the distance of a `fn()`.
+    let body = unsafe { std::mem::transmute::<usize, fn()>(address) };
+    std::process::exit(if std::panic::catch_unwind(body).is_ok() { 0 } else { 101 });
+}

@@ -1,0 +1,19 @@
+//! plait between real processes, through its public API alone.
+//!
+//! The tests need `unshare` from util-linux, `ip` from iproute2, and either root or the right to
+//! make user namespaces. All traffic stays on loopback or in network namespaces of their own.
+
+mod kit;
+
+mod backlog;
+mod confinement;
+mod death;
+mod descriptors;
+mod endings;
+mod forks;
+mod huge;
+mod networks;
+mod partition;
+mod politeness;
+mod stalls;
+mod versions;
