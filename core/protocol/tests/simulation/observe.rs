@@ -159,7 +159,7 @@ pub fn completion(world: &mut World, number: usize, done: Completion) {
         Task::Part(end, parting) => {
             let history = &mut world.ends[end].history;
             history.sealed |= kind.is_none() && !history.broken;
-            if parting == Parting::Abort { kind.is_none() } else { explained(world, end) }
+            if parting == Parting::Abort { own } else { explained(world, end) }
         }
         Task::Claim(_) => unreachable!("a claim has no completion"),
     };
