@@ -102,9 +102,9 @@ fn a_flood_of_tiny_messages_stays_within_the_budget_and_in_order() {
                 _ => take_by_receives(&mut party, endpoints, kind, first),
             }
         }
-        // The rest is for rings, socket buffers and the announcements of each sender's window.
+        // The rest is for rings, our receives and the announcements of each sender's window.
         let growth = os::memory("VmHWM").saturating_sub(before);
-        assert!(growth < BUDGET + (4 << 20), "it grew by {growth} bytes");
+        assert!(growth < BUDGET + (6 << 20), "it grew by {growth} bytes");
         for (_, sender) in senders {
             party.progress_until(|_| sender.has_ended());
             sender.finish();

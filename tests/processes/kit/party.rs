@@ -147,7 +147,11 @@ impl Party {
     pub fn finish(&mut self, op: Op) -> Completion {
         match op {
             Op::Done(completion) => completion,
-            Op::Pending(_) => limited(|| self.wait(op)),
+            // The watchdog takes system calls, which would add up in a flood.
+            Op::Pending(request) => match self.test(request) {
+                Ok(Some(completion)) => completion,
+                _ => limited(|| self.wait(request)),
+            },
         }
     }
 
