@@ -39,7 +39,7 @@ fn serve(mut worker: Worker) -> Result<()> {
 
                 let header = sum.to_le_bytes();
                 let reply = worker.am_send(client, REPLY, &header, Buffer::EMPTY, Delivery::Auto);
-                _ = worker.wait(reply).ok()?;
+                worker.wait(reply).ok()?;
             }
             Some(Event::Closed(client)) => {
                 let close = worker.close(client);
@@ -54,7 +54,7 @@ fn serve(mut worker: Worker) -> Result<()> {
 fn call(mut worker: Worker, addr: SocketAddr) -> Result<()> {
     let server = worker.connect(addr)?;
     let send = worker.am_send(server, SUM, b"threes", vec![3; 4_000_000], Delivery::Auto);
-    _ = worker.wait(send).ok()?;
+    worker.wait(send).ok()?;
 
     // An active message needs no receive.
     loop {

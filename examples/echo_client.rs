@@ -15,7 +15,7 @@ fn main() -> plait::Result<()> {
 
     for (tag, text) in [(1, "one"), (2, "two"), (3, "three")] {
         let send = worker.tag_send(server, tag, text);
-        _ = worker.wait_timeout(send, PATIENCE).ok()?;
+        worker.wait_timeout(send, PATIENCE).ok()?;
 
         // A receive that names its sender fails if that peer goes away.
         let receive = worker.tag_recv(Filter::tag(tag).sent_by(server), vec![0; 64]);
@@ -24,6 +24,6 @@ fn main() -> plait::Result<()> {
     }
 
     let close = worker.close(server);
-    _ = worker.wait_timeout(close, PATIENCE).ok()?;
+    worker.wait_timeout(close, PATIENCE).ok()?;
     Ok(())
 }

@@ -41,12 +41,12 @@ fn main() -> Result<(), Box<dyn Error>> {
                 false => worker.shutdown(peer),
             };
             if let Op::Done(completion) = op {
-                _ = completion.ok()?;
+                completion.ok()?;
             }
         }
     }
     let close = worker.close(peer);
-    _ = worker.wait(close).ok()?;
+    worker.wait(close).ok()?;
     Ok(server.join().expect("the server panicked")?)
 }
 
@@ -59,7 +59,7 @@ fn shout(mut worker: Worker) -> plait::Result<()> {
                 let (client, text) = (message.sender(), message.header().to_vec());
                 let reply =
                     worker.am_send(client, 0, &text.to_ascii_uppercase(), "", Delivery::Auto);
-                _ = worker.wait(reply).ok()?;
+                worker.wait(reply).ok()?;
             }
             Some(Event::Closed(client)) => {
                 let close = worker.close(client);

@@ -16,7 +16,7 @@ fn main() -> Result<()> {
 fn write(mut worker: Worker, addr: SocketAddr) -> Result<()> {
     let reader = worker.connect(addr)?;
     let title = worker.stream_send(reader, "dots");
-    _ = worker.wait(title).ok()?;
+    worker.wait(title).ok()?;
 
     let mut block = Buffer::from(vec![b'.'; 100_000]);
     for _ in 0..100 {

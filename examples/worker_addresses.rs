@@ -34,7 +34,7 @@ fn greet(mut worker: Worker, rank: usize, addresses: &[Address]) -> Result<Strin
     let greeting = worker.wait(receive).ok()?;
 
     for op in [send, worker.close(next), worker.close(previous)] {
-        _ = worker.wait(op).ok()?;
+        worker.wait(op).ok()?;
     }
     Ok(String::from_utf8_lossy(greeting.data().unwrap_or(&[])).into_owned())
 }

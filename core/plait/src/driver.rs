@@ -126,6 +126,11 @@ impl Driver {
         true
     }
 
+    /// Whether every lane is still parked. Even a look at the events can send credit on one.
+    pub fn is_parked(&self) -> bool {
+        self.engine.effort().is_none()
+    }
+
     /// Makes progress until `ready` gives something or the time is `until`.
     #[inline]
     pub fn wait_for<T>(
@@ -158,8 +163,10 @@ impl Driver {
                 if let Some(outcome) = ready(self) {
                     return Some(outcome);
                 }
-                self.look(None);
-                self.spin.woke(clock::now() - since);
+                if self.is_parked() {
+                    self.look(None);
+                    self.spin.woke(clock::now() - since);
+                }
             }
         }
     }

@@ -20,7 +20,7 @@
 //!     let mut worker = context.worker()?;
 //!     let endpoint = worker.connect(addr)?;
 //!     let send = worker.tag_send(endpoint, 7, "hello");
-//!     _ = worker.wait(send).ok()?;
+//!     worker.wait(send).ok()?;
 //!     let close = worker.close(endpoint);
 //!     worker.wait(close).ok().map(drop)
 //! });

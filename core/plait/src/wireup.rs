@@ -25,6 +25,16 @@ struct Pairs {
     unused: BTreeSet<u64>,
 }
 
+impl Pairs {
+    /// Forgets the next endpoints if they joined and have been closed since: they count as made.
+    fn skip_closed(&mut self, engine: &mut Engine) {
+        while self.open.get(&self.next).is_some_and(|&joined| engine.check(joined).is_err()) {
+            self.open.remove(&self.next);
+            self.next += 1;
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Wireup {
     listeners: HashMap<u64, Listener>,
@@ -118,21 +128,17 @@ impl Wireup {
             return endpoint;
         }
         let pairs = self.pairs.entry(address.worker_id()).or_default();
-        loop {
-            let ordinal = pairs.next;
-            pairs.next += 1;
-            let Some(joined) = pairs.open.remove(&ordinal) else {
-                let endpoint = engine.add_endpoint(Role::Paired);
-                pairs.open.insert(ordinal, endpoint);
-                self.targets.insert(endpoint, (address.clone(), ordinal));
-                return endpoint;
-            };
-            // One that the program has closed since it joined counts as made.
-            if engine.check(joined).is_ok() {
-                self.arrivals.retain(|it| !matches!(it, Arrival::Joined(it) if *it == joined));
-                return joined;
-            }
+        pairs.skip_closed(engine);
+        let ordinal = pairs.next;
+        pairs.next += 1;
+        if let Some(joined) = pairs.open.remove(&ordinal) {
+            self.arrivals.retain(|it| !matches!(it, Arrival::Joined(it) if *it == joined));
+            return joined;
         }
+        let endpoint = engine.add_endpoint(Role::Paired);
+        pairs.open.insert(ordinal, endpoint);
+        self.targets.insert(endpoint, (address.clone(), ordinal));
+        endpoint
     }
 
     pub fn accept(
@@ -264,6 +270,7 @@ impl Wireup {
         } else if link.is_ok() && (is_new || pairs.unused.remove(&ordinal)) {
             let endpoint = engine.add_endpoint(Role::Paired);
             if is_new {
+                pairs.skip_closed(engine);
                 pairs.open.insert(ordinal, endpoint);
                 self.arrivals.push_back(Arrival::Joined(endpoint));
             }

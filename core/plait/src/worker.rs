@@ -207,6 +207,14 @@ impl Worker {
         self.driver()?.engine.probe(filter.into())
     }
 
+    /// As [`probe`](Self::probe), but makes progress until there is such a message, sleeping if that
+    /// takes long. `None` if `timeout` passed first. Events stay queued.
+    pub fn wait_probe(&mut self, filter: impl Into<Filter>, timeout: Option<Duration>) -> Result<Option<Envelope>> {
+        let filter = filter.into();
+        let probe = |driver: &mut Driver| driver.engine.probe(filter).transpose();
+        self.driver()?.wait_for(timeout.and_then(after), probe).transpose()
+    }
+
     /// As [`probe`](Self::probe), and matches the message: only [`fetch`](Self::fetch) gets it.
     pub fn claim(&mut self, filter: impl Into<Filter>) -> Result<Option<(Message, Envelope)>> {
         self.driver()?.engine.claim(filter.into())
@@ -282,6 +290,19 @@ impl Worker {
         self.driver()?.engine.set_user_data(request, data)
     }
 
+    /// Makes an operation end in an [`Event::Completed`] with this
+    /// [`user_data`](Completion::user_data), even if it is done already. An event loop then has one
+    /// place for all completions.
+    #[inline]
+    pub fn track(&mut self, op: Op, user_data: u64) -> Result<RequestId> {
+        let engine = &mut self.driver()?.engine;
+        let request = match op {
+            Op::Done(completion) => engine.requeue(completion),
+            Op::Pending(request) => request,
+        };
+        engine.set_user_data(request, user_data).map(|()| request)
+    }
+
     /// Takes an operation's completion, if it has one, in place of its event. It makes no progress.
     #[inline(always)]
     pub fn test(&mut self, request: RequestId) -> Result<Option<Completion>> {
@@ -291,6 +312,7 @@ impl Worker {
     /// Makes progress until an operation completes, sleeping if that takes long. Other events stay
     /// queued.
     #[inline(always)]
+    #[must_use = "the operation may have failed"]
     pub fn wait(&mut self, op: impl Into<Op>) -> Completion {
         match op.into() {
             Op::Done(completion) => completion,
@@ -312,6 +334,7 @@ impl Worker {
 
     /// [`set_timeout`](Self::set_timeout), then [`wait`](Self::wait). The operation is over on
     /// return, so this takes longer than `timeout` if it is too late to [`cancel`](Self::cancel).
+    #[must_use = "the operation may have failed"]
     pub fn wait_timeout(&mut self, op: impl Into<Op>, timeout: Duration) -> Completion {
         let op = op.into();
         if let Some(request) = op.pending() {
@@ -367,7 +390,8 @@ impl Worker {
     /// more until then. If false, there is work now: make progress, take the events, arm again.
     pub fn arm(&mut self) -> Result<bool> {
         let driver = self.driver()?;
-        Ok(!driver.has_events() && driver.park(None) && !driver.has_events() && !driver.take_wake())
+        let parked = !driver.has_events() && driver.park(None);
+        Ok(parked && !driver.has_events() && driver.is_parked() && !driver.take_wake())
     }
 
     /// A handle by which other threads wake this worker.

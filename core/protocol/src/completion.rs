@@ -39,7 +39,6 @@ impl From<RequestId> for Op {
 
 /// The outcome of an operation. Nothing touches its buffer any more.
 #[derive(Debug)]
-#[must_use = "the operation may have failed"]
 pub struct Completion {
     pub(crate) error: Option<Error>,
     pub(crate) len: usize,

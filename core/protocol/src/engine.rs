@@ -245,7 +245,11 @@ impl Engine {
     fn find(&mut self, filter: Filter) -> Result<Option<u32>> {
         let found = self.shared.messages.find(filter);
         if let (None, Some(sender)) = (found, filter.sender) {
-            self.shared.engage(ending::speaking(&mut self.peers, sender)?);
+            let peer = ending::speaking(&mut self.peers, sender)?;
+            // A connected lane stays parked, so that a program can probe and then sleep.
+            if peer.phase == Phase::Idle {
+                self.shared.engage(peer);
+            }
         }
         Ok(found)
     }
@@ -333,6 +337,17 @@ impl Engine {
         let slot = self.shared.requests.slot(id)?;
         self.shared.requests[slot].user_data = data;
         Ok(())
+    }
+
+    /// Makes a request of a completion, and puts it with those that are done.
+    pub fn requeue(&mut self, completion: Completion) -> RequestId {
+        let Completion { error, len, tag, endpoint, buffer, .. } = completion;
+        let requests = &mut self.shared.requests;
+        let slot = requests.start(State::Filling, endpoint, buffer);
+        let request = &mut requests[slot];
+        (request.error, request.len, request.tag) = (error, len, tag);
+        requests.complete(slot);
+        requests.id(slot)
     }
 
     /// The bytes that follow a request, aligned to 16. They never move, are zero at first, and

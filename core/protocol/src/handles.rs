@@ -1,12 +1,19 @@
 //! The small values by which a program names things that a worker owns.
 
 use plait_base::slab::Key;
+use std::fmt;
 
 macro_rules! handle {
     ($(#[$doc:meta])+ $name:ident) => {
         $(#[$doc])+
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub struct $name(pub(crate) Key);
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}({}.{:x})", stringify!($name), self.0.index, self.0.generation)
+            }
+        }
 
         impl $name {
             /// The handle as one non-zero word, for foreign code.

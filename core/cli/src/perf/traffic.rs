@@ -8,16 +8,12 @@ use super::memory::Memory;
 use super::pattern::Pattern;
 use crate::{Error, Result};
 use plait::{Buffer, Completion, Delivery, Endpoint, Event, Filter, Message, Op, Worker};
-use rustix::event::{PollFd, PollFlags, poll};
-use std::time::{Duration, Instant};
 
 const DATA_TAG: u64 = 0x1337;
 const DATA_ID: u32 = COMPLAINT_ID + 1;
 const HEADER_PATTERN: Pattern = Pattern(u64::MAX - 1);
 /// The user data of a pending send. Receives have none, which saves a call on the busier side.
 const SEND: u64 = 1;
-/// How long a probe polls before it sleeps.
-const PROBE_SPIN: Duration = Duration::from_micros(50);
 
 /// A way to carry a message.
 pub trait Kind {
@@ -153,7 +149,7 @@ impl<'a, M: Memory + ?Sized> Traffic<'a, M> {
             return Ok(());
         }
         if self.probes {
-            self.probe::<K>()?;
+            self.worker.wait_probe(self.filter.sent_by(self.peer), None)?;
         }
         let room = self.tally.memory.incoming()?;
         match K::receive(self.worker, self.peer, self.filter, room) {
@@ -181,27 +177,6 @@ impl<'a, M: Memory + ?Sized> Traffic<'a, M> {
                 Ok(())
             }
         }
-    }
-
-    /// Waits until a message is there to be received. That makes no event, so no wait will do.
-    #[inline(never)]
-    fn probe<K: Kind>(&mut self) -> Result<()> {
-        let (mut polls, mut since) = (0u64, None);
-        while self.worker.probe(self.filter)?.is_none() {
-            polls += 1;
-            if polls.is_multiple_of(64)
-                && since.get_or_insert_with(Instant::now).elapsed() > PROBE_SPIN
-                && self.worker.arm()?
-            {
-                // A signal only ends the sleep early.
-                _ = poll(&mut [PollFd::new(self.worker, PollFlags::IN)], None);
-            }
-            self.worker.progress();
-            while let Some(event) = self.worker.next_event() {
-                self.tally.handle::<K>(event)?;
-            }
-        }
-        Ok(())
     }
 }
 
