@@ -209,7 +209,11 @@ impl Worker {
 
     /// As [`probe`](Self::probe), but makes progress until there is such a message, sleeping if that
     /// takes long. `None` if `timeout` passed first. Events stay queued.
-    pub fn wait_probe(&mut self, filter: impl Into<Filter>, timeout: Option<Duration>) -> Result<Option<Envelope>> {
+    pub fn wait_probe(
+        &mut self,
+        filter: impl Into<Filter>,
+        timeout: Option<Duration>,
+    ) -> Result<Option<Envelope>> {
         let filter = filter.into();
         let probe = |driver: &mut Driver| driver.engine.probe(filter).transpose();
         self.driver()?.wait_for(timeout.and_then(after), probe).transpose()

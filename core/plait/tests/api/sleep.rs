@@ -2,7 +2,7 @@
 
 use crate::kit::*;
 use plait::{Address, Buffer, Completion, ConnectionRequest, Context, Delivery, Endpoint, Error};
-use plait::{ErrorKind, Event, Op, Waker, Worker};
+use plait::{ErrorKind, Event, Filter, Op, Waker, Worker};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -252,5 +252,45 @@ fn going_to_sleep_declines_an_ignored_payload() {
             p.b().progress();
         }
         assert_eq!(kind(p.a().wait_timeout(send, LIMIT).ok()), ErrorKind::Rejected);
+    });
+}
+
+#[test]
+fn a_probe_sleeps_until_its_message_comes_or_its_sender_ends() {
+    between_two(|p, ab, ba| {
+        let from_a = Filter::tag(2).sent_by(ba);
+        assert_eq!(p.b().wait_probe(from_a, Some(SOON)).unwrap(), None);
+        let [a, b] = &mut p.workers[..] else { unreachable!() };
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                for tag in [1, 2] {
+                    thread::sleep(SOON);
+                    let send = a.tag_send(ab, tag, noise(tag as usize, 0));
+                    a.wait(send).ok().unwrap();
+                }
+                let shutdown = a.shutdown(ab);
+                a.wait(shutdown).ok().unwrap();
+            });
+            let found = b.wait_probe(from_a, None).unwrap().unwrap();
+            assert_eq!((found.tag, found.len, found.sender), (2, 2, ba));
+            assert_eq!(kind(b.wait_probe(Filter::tag(3).sent_by(ba), None)), ErrorKind::Closed);
+        });
+    });
+}
+
+#[test]
+fn a_tracked_operation_is_an_event_whether_or_not_it_was_done() {
+    everywhere(|p, ab, _| {
+        let refused = p.a().tag_recv(1, "only for sending");
+        let waiting = p.a().tag_recv(Filter::tag(1).sent_by(ab), vec![0; 3]);
+        assert!(refused.pending().is_none() && waiting.pending().is_some());
+        let ids = [(refused, 7), (waiting, 8)].map(|(op, data)| p.a().track(op, data).unwrap());
+        p.a().cancel(ids[1]).unwrap();
+        let wanted = [(7, ErrorKind::InvalidInput, 16), (8, ErrorKind::Canceled, 3)];
+        for (id, wanted) in ids.into_iter().zip(wanted) {
+            let Some(Event::Completed(request, done)) = p.a().next_event() else { panic!() };
+            let (data, kind) = (done.user_data(), done.error().unwrap().kind());
+            assert_eq!((request, (data, kind, done.into_buffer().len())), (id, wanted));
+        }
     });
 }
