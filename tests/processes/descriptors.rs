@@ -2,7 +2,11 @@
 
 use crate::kit::*;
 use plait::{Endpoint, ErrorKind, Event, Filter};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{Resource, getpid};
+use std::io::{IoSlice, stdout};
+use std::mem::MaybeUninit;
+use std::os::{fd::AsFd, unix::net::UnixStream};
 use std::thread;
 use std::time::Duration;
 
@@ -116,4 +120,39 @@ fn running_out_of_descriptors_is_named_costs_no_cpu_and_passes() {
             }
         }
     });
+}
+
+/// Sends more descriptors than this process may open. They are in transit until the result is
+/// dropped, and count against every process of this user: few enough to leave other tests room.
+fn crowd_out_descriptors() -> UnixStream {
+    let ((from, to), stdout) = (UnixStream::pair().unwrap(), stdout());
+    let fds = [stdout.as_fd(); 33];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(33))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    assert!(control.push(SendAncillaryMessage::ScmRights(&fds)));
+    sendmsg(from, &[IoSlice::new(&[0])], &mut control, SendFlags::empty()).unwrap();
+    os::limit(Resource::Nofile, 32);
+    to
+}
+
+#[test]
+fn too_many_descriptors_in_transit_delay_shared_memory_or_are_named() {
+    let client = role("client", || {
+        let server = role("server", server).with("server_limit", 1024).start();
+        os::drop_capabilities();
+        let crowd = crowd_out_descriptors();
+        let (mut party, contact) = (Party::new(), server.hear());
+        let refused = party.dial(&contact);
+        let why = call(&mut party, &[refused]).unwrap_err();
+        assert!(why.kind() == ErrorKind::Limit && why.to_string().contains("ulimit -n"), "{why}");
+        party.succeed(|it| it.abort(refused));
+        while party.next_event().is_some() {}
+
+        let delayed = party.dial(&contact);
+        party.expect_nothing(Duration::from_millis(100));
+        drop(crowd);
+        call(&mut party, &[delayed]).unwrap();
+        drop(server);
+    });
+    client.over(SHM).run();
 }

@@ -5,7 +5,7 @@ use super::link::{Link, Route};
 use super::local::{Local, Side};
 use super::message::{self, Invitation, Message, Refusal, Target};
 use super::news::News;
-use super::stream::{Stream, out_of_turn, send};
+use super::stream::{Stream, out_of_turn, send, send_with};
 use super::{Secret, same_secret};
 use crate::service::{Notify, race};
 use crate::shm::Segment;
@@ -140,7 +140,7 @@ impl Reception {
             self.tickets.borrow_mut().insert(ticket.1, visit.clone());
         }
         let allowed = self.local.allows("tcp", SIDE);
-        send(stream.socket(), &Message::Welcome { tcp_allowed: allowed.is_ok(), upgrade }, &[])?;
+        send(stream.socket(), &Message::Welcome { tcp_allowed: allowed.is_ok(), upgrade })?;
 
         let upgraded = visit.on_admission.until(|| visit.admitted.get().then_some(None));
         let Some(choice) = race(upgraded, async { Some(stream.receive().await) }).await else {
@@ -160,7 +160,10 @@ impl Reception {
         let approach = approach.map_err(|why| refuse(&stream, why.into()))?;
         let give_up = |cause| refuse(&stream, SIDE.failed(cause).into());
         let offer = Message::Offer(approach.terms(Ok(())));
-        send(stream.socket(), &offer, &[approach.pool.fd.as_fd()]).map_err(give_up)?;
+        let limit = self.local.values.handshake_timeout;
+        send_with(stream.socket(), &offer, &[approach.pool.fd.as_fd()], limit)
+            .await
+            .map_err(give_up)?;
 
         let choice = stream.receive().await?;
         let Message::ChooseShm(terms) = choice.message()? else {
@@ -204,7 +207,7 @@ impl Reception {
         direct_copy: Result<(), String>,
     ) -> Result<()> {
         self.check(visit).map_err(|refused| refuse(stream, refused))?;
-        send(stream.socket(), &Message::Confirm { direct_copy }, &[])
+        send(stream.socket(), &Message::Confirm { direct_copy })
     }
 
     fn admit(&self, visit: &Visit, link: Link) {
@@ -226,6 +229,6 @@ impl Reception {
 }
 
 fn refuse(stream: &Stream, Refused(refusal, why): Refused) -> Error {
-    _ = send(stream.socket(), &Message::Refuse(refusal, why.to_string()), &[]);
+    _ = send(stream.socket(), &Message::Refuse(refusal, why.to_string()));
     why
 }

@@ -5,7 +5,7 @@ use super::link::{Link, Route};
 use super::local::{Local, Side};
 use super::message::{Invitation, Message, Refusal, Target};
 use super::socket::{self, Candidate};
-use super::stream::{Parcel, Stream, out_of_turn, send};
+use super::stream::{Parcel, Stream, out_of_turn, send, send_with};
 use super::{Secret, stagger};
 use crate::service::Slots;
 use crate::shm::Segment;
@@ -121,7 +121,7 @@ impl<'a> Dial<'a> {
         }
         let why_not_shm = why_not_shm.to_string();
         let choice = Message::ChooseTcp { why_not_shm: why_not_shm.clone() };
-        _ = self.confirmation(&stream, send(stream.socket(), &choice, &[])).await?;
+        _ = self.confirmation(&stream, send(stream.socket(), &choice)).await?;
         Ok(Link::tcp(stream.into_socket(), route, why_not_shm))
     }
 
@@ -148,7 +148,7 @@ impl<'a> Dial<'a> {
     async fn greet(&self, candidate: &Candidate) -> Result<Welcomed, Setback> {
         let (stream, route) = socket::connect_tcp(candidate).await?;
         tcp::tune(stream.socket(), self.local.values.keepalive_timeout);
-        match reply(&stream, send(stream.socket(), &Message::Hello(self.target), &[])).await?.0 {
+        match reply(&stream, send(stream.socket(), &Message::Hello(self.target))).await?.0 {
             Message::Welcome { tcp_allowed, upgrade } => {
                 Ok(Welcomed { stream, route, tcp_allowed, upgrade })
             }
@@ -174,7 +174,7 @@ impl<'a> Dial<'a> {
                 None => error!(Unreachable, "the worker's Unix socket is gone"),
             })?;
         let approach = self.local.sharing.approach(stream.socket(), SIDE)?;
-        let sent = send(stream.socket(), &Message::Hello(target), &[]);
+        let sent = send(stream.socket(), &Message::Hello(target));
         let (Message::Offer(terms), offer) = reply(&stream, sent).await? else {
             return Err(out_of_turn().into());
         };
@@ -184,7 +184,9 @@ impl<'a> Dial<'a> {
         // All that can fail here comes before the choice, since the peer commits on reading it.
         let (segment, rings) = Segment::create().map_err(ours)?;
         let choice = Message::ChooseShm(approach.terms(found.direct_copy.clone()));
-        let sent = send(stream.socket(), &choice, &[rings.as_fd(), approach.pool.fd.as_fd()]);
+        let (fds, limit) =
+            ([rings.as_fd(), approach.pool.fd.as_fd()], self.local.values.handshake_timeout);
+        let sent = send_with(stream.socket(), &choice, &fds, limit).await;
         drop(rings);
         let verdict = self.confirmation(&stream, sent).await?;
         found.direct_copy = found.direct_copy.and(verdict);

@@ -1,7 +1,8 @@
 //! A socket during its handshake: whole messages, with descriptors, and not a byte more.
 
 use super::message::{self, Message};
-use crate::service::Watched;
+use crate::service::{Watched, sleep};
+use plait_base::clock::{self, Nanos};
 use plait_base::os::{Fd, ForkGuard};
 use plait_base::{Error, Result, error};
 use rustix::io::Errno;
@@ -10,9 +11,12 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 /// The most descriptors that one message carries.
 const MAX_FDS: usize = 2;
+/// The pause before descriptors are sent again. No event tells when there is room for them.
+const RESEND_PAUSE: Nanos = 5_000_000;
 
 pub struct Stream {
     /// First, so that it is dropped before the socket.
@@ -69,18 +73,49 @@ impl Stream {
 
 /// Sends a message without waiting, so that sending and acting on it are one step. The two sides
 /// take turns, so the socket is empty and has room.
-pub fn send(socket: &Fd, message: &Message, fds: &[BorrowedFd]) -> Result<()> {
+pub fn send(socket: &Fd, message: &Message) -> Result<()> {
+    write(socket, message, &[]).map_err(unsent)
+}
+
+/// Sends a message with descriptors, and returns in the same step in which it leaves.
+///
+/// The kernel counts those on their way between all processes of a user against the sender's
+/// limit on open files, so a burst of connections elsewhere can leave no room for a moment. This
+/// waits for a quarter of `time_limit`, which leaves the handshake time to fall back to TCP.
+pub async fn send_with(
+    socket: &Fd,
+    message: &Message,
+    fds: &[BorrowedFd<'_>],
+    time_limit: Duration,
+) -> Result<()> {
+    let give_up = clock::now().saturating_add(clock::nanos(time_limit / 4));
+    loop {
+        match write(socket, message, fds) {
+            Err(Errno::TOOMANYREFS) if clock::now() < give_up => sleep(RESEND_PAUSE).await,
+            outcome => return outcome.map_err(unsent),
+        }
+    }
+}
+
+fn write(socket: &Fd, message: &Message, fds: &[BorrowedFd]) -> Result<(), Errno> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !fds.is_empty() {
         control.push(SendAncillaryMessage::ScmRights(fds));
     }
     let bytes = message.encode();
-    match net::sendmsg(socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL) {
-        Ok(sent) if sent == bytes.len() => Ok(()),
-        Ok(_) | Err(Errno::AGAIN) => Err(Error::os("send the handshake", Errno::NOBUFS)),
-        Err(Errno::PIPE | Errno::CONNRESET) => Err(hung_up()),
-        Err(cause) => Err(Error::os("send the handshake", cause)),
+    let sent = net::sendmsg(socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)?;
+    if sent == bytes.len() { Ok(()) } else { Err(Errno::AGAIN) }
+}
+
+fn unsent(cause: Errno) -> Error {
+    match cause {
+        Errno::PIPE | Errno::CONNRESET => hung_up(),
+        Errno::AGAIN => Error::os("send the handshake", Errno::NOBUFS),
+        Errno::TOOMANYREFS => {
+            Error::os("add to the descriptors that this user has in transit", Errno::MFILE)
+        }
+        _ => Error::os("send the handshake", cause),
     }
 }
 
