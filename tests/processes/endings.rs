@@ -82,6 +82,31 @@ fn ten_processes_finish_an_all_to_all_and_close_at_once() {
         ranks.into_iter().for_each(Process::finish);
     });
     for _ in 0..3 {
-        launcher.clone().with("contact", "address").run_over(&[SHM, TCP]);
+        launcher.clone().with("contact", "address").run_over(WAYS);
     }
+}
+
+#[test]
+fn a_send_succeeds_if_its_receiver_takes_it_and_at_once_closes_and_exits() {
+    const LEN: usize = 500_000;
+    let sender = role("sender", || {
+        let (mut party, to, receiver) = Party::meet(&role("receiver", || {
+            let (mut party, from) = Party::join();
+            party.progress_until(|it| it.probe(0).unwrap().is_some());
+            let receive = party.tag_recv(0, vec![0; LEN]);
+            party.progress();
+            say("matched");
+            expect("written");
+            party.settle(receive);
+            party.succeed(|it| it.close(from));
+        }));
+        let send = party.tag_send(to, 0, sample(0, LEN));
+        receiver.expect("matched");
+        party.expect_nothing(Duration::from_millis(50));
+        receiver.say("written");
+        // The answer, the end and the hang-up are now all there at the next look.
+        receiver.finish();
+        party.settle(send);
+    });
+    sender.over(SHM_DIRECT).run();
 }

@@ -108,7 +108,7 @@ fn on_control(shared: &mut Shared, peer: &mut Peer, control: Control) -> Result<
         Control::Ready { id, len, target } => supply::on_ready(shared, peer, id, len, target)?,
         Control::Source { id, split, source } => demand::on_source(peer, id, split, source)?,
         Control::Wrote { id, upto } => demand::on_wrote(shared, peer, id, upto)?,
-        Control::Read { id, upto } => supply::on_read(peer, id, upto)?,
+        Control::Read { id, upto } => supply::on_read(shared, peer, id, upto)?,
         Control::Decline { id } => {
             let why = error!(Rejected, "the receiver declined the message");
             supply::on_dropped(shared, peer, id, Some(why))?;

@@ -125,12 +125,15 @@ pub fn on_ready(
     Ok(())
 }
 
-pub fn on_read(peer: &mut Peer, id: u64, upto: usize) -> Result<()> {
+pub fn on_read(shared: &mut Shared, peer: &mut Peer, id: u64, upto: usize) -> Result<()> {
     let transfer = (peer.outbox.transfers.get_mut(&id))
         .filter(|it| it.being_read && (it.head.end..=it.tail.end).contains(&upto))
         .ok_or_else(|| violation("it read what it was not offered"))?;
     (transfer.being_read, transfer.tail.start) = (false, upto);
-    if !std::mem::replace(&mut transfer.supplying, true) {
+    if !transfer.supplying && transfer.tail.is_empty() {
+        // The end of the connection may be in this same batch, and would fail a delivered send.
+        finish(shared, peer, id);
+    } else if !std::mem::replace(&mut transfer.supplying, true) {
         peer.outbox.supplying.push_front(id);
     }
     Ok(())
