@@ -1,43 +1,55 @@
 //! A table of values under generation-checked keys.
 
-use std::num::NonZeroU32;
+use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
 
 /// Names one occupant of a slot. It goes stale when that occupant is removed.
+///
+/// It is one word, with the slot in the low half and a generation, never zero, in the high half.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[repr(align(8))] // moved and compared as one word
-pub struct Key {
-    /// The slot.
-    pub index: u32,
-    /// How many occupants the slot has had.
-    pub generation: NonZeroU32,
-}
+pub struct Key(NonZeroU64);
 
 impl Key {
-    /// The key as one non-zero word.
+    const GENERATION: NonZeroU64 = NonZeroU64::new(1 << 32).unwrap();
+
+    /// The key of a slot's first occupant. Tables with different salts do not share keys, all but
+    /// certainly.
+    #[inline]
+    pub fn first(index: u32, salt: u32) -> Self {
+        Self(Self::GENERATION | u64::from(salt) << 32 | u64::from(index))
+    }
+
+    /// The key of the same slot's next occupant.
+    #[inline]
+    pub fn next(self) -> Self {
+        let wrapped = || Self::first(self.index(), 0);
+        self.0.checked_add(Self::GENERATION.get()).map_or_else(wrapped, Self)
+    }
+
+    /// The slot.
+    #[inline]
+    pub fn index(self) -> u32 {
+        self.0.get() as u32
+    }
+
+    /// The key as one word, of at least 2<sup>32</sup>.
     #[inline]
     pub fn to_bits(self) -> u64 {
-        u64::from(self.generation.get()) << 32 | u64::from(self.index)
+        self.0.get()
     }
 
     /// The inverse of [`to_bits`](Self::to_bits); `None` for a word that no key gives.
     #[inline]
     pub fn from_bits(bits: u64) -> Option<Self> {
-        Some(Self { index: bits as u32, generation: NonZeroU32::new((bits >> 32) as u32)? })
+        NonZeroU64::new(bits).filter(|&bits| bits >= Self::GENERATION).map(Self)
     }
-}
-
-/// The generation after `generation`.
-#[inline]
-pub fn next_generation(generation: NonZeroU32) -> NonZeroU32 {
-    generation.checked_add(1).unwrap_or(NonZeroU32::MIN)
 }
 
 /// Values in reusable slots. Indexing by a bare slot number panics if the slot is vacant.
 pub struct Slab<T> {
-    slots: Vec<(NonZeroU32, Option<T>)>,
+    slots: Vec<(Key, Option<T>)>,
     vacant: Vec<u32>,
-    first_generation: NonZeroU32,
+    salt: u32,
 }
 
 impl<T> Default for Slab<T> {
@@ -49,29 +61,28 @@ impl<T> Default for Slab<T> {
 impl<T> Slab<T> {
     /// An empty table whose keys are stale in tables with another `salt`, all but certainly.
     pub fn salted(salt: u32) -> Self {
-        let first_generation = NonZeroU32::new(salt).unwrap_or(NonZeroU32::MIN);
-        Self { slots: Vec::new(), vacant: Vec::new(), first_generation }
+        Self { slots: Vec::new(), vacant: Vec::new(), salt }
     }
 
     /// Stores the value that `make` builds for its key.
     #[inline]
     pub fn insert_with(&mut self, make: impl FnOnce(Key) -> T) -> Key {
         let index = self.vacant.pop().unwrap_or_else(|| {
-            self.slots.push((self.first_generation, None));
-            self.slots.len() as u32 - 1
+            let index = self.slots.len() as u32;
+            self.slots.push((Key::first(index, self.salt), None));
+            index
         });
-        let (generation, slot) = &mut self.slots[index as usize];
-        let key = Key { index, generation: *generation };
-        *slot = Some(make(key));
-        key
+        let (key, slot) = &mut self.slots[index as usize];
+        *slot = Some(make(*key));
+        *key
     }
 
     /// Takes the value out of a slot, if it has one.
     #[inline]
     pub fn remove(&mut self, index: u32) -> Option<T> {
-        let (generation, slot) = self.slots.get_mut(index as usize)?;
+        let (key, slot) = self.slots.get_mut(index as usize)?;
         let value = slot.take()?;
-        *generation = next_generation(*generation);
+        *key = key.next();
         self.vacant.push(index);
         Some(value)
     }
@@ -79,21 +90,21 @@ impl<T> Slab<T> {
     /// The value under `key`, unless the key is stale.
     #[inline]
     pub fn get(&self, key: Key) -> Option<&T> {
-        let (generation, slot) = self.slots.get(key.index as usize)?;
-        slot.as_ref().filter(|_| *generation == key.generation)
+        let (current, slot) = self.slots.get(key.index() as usize)?;
+        slot.as_ref().filter(|_| *current == key)
     }
 
     /// The value under `key`, unless the key is stale.
     #[inline]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        let (generation, slot) = self.slots.get_mut(key.index as usize)?;
-        slot.as_mut().filter(|_| *generation == key.generation)
+        let (current, slot) = self.slots.get_mut(key.index() as usize)?;
+        slot.as_mut().filter(|_| *current == key)
     }
 
     /// The key of a slot's present occupant.
     #[inline]
     pub fn key(&self, index: u32) -> Key {
-        Key { index, generation: self.slots[index as usize].0 }
+        self.slots[index as usize].0
     }
 
     /// How many values are stored.
@@ -136,9 +147,9 @@ mod tests {
     fn a_key_goes_stale_when_its_slot_is_reused() {
         let mut slab = Slab::default();
         let old = slab.insert_with(|_| "old");
-        assert_eq!(slab.remove(old.index), Some("old"));
+        assert_eq!(slab.remove(old.index()), Some("old"));
         let new = slab.insert_with(|_| "new");
-        assert_eq!(new.index, old.index);
+        assert_eq!(new.index(), old.index());
         assert_eq!((slab.get(old), slab.get(new)), (None, Some(&"new")));
         assert_eq!(Key::from_bits(new.to_bits()), Some(new));
         assert_eq!(Key::from_bits(7), None);

@@ -1,8 +1,8 @@
 //! Drives an engine in the real world: it brings the port's wake-ups, and it sleeps.
 
 use crate::spin::Spin;
-use crate::wireup::Wireup;
-use crate::{Context, Endpoint, Result};
+use crate::wireup::{Arrival, Wireup};
+use crate::{Context, Endpoint, Event, RequestId, Result};
 use plait_base::clock::{self, Nanos};
 use plait_protocol::{Config, Engine};
 use plait_transport::{Port, Wakeup};
@@ -102,9 +102,37 @@ impl Driver {
         self.looked.0 = engine.effort().unwrap_or(self.looked.0);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_events(&mut self) -> bool {
-        self.wireup.has_events() || self.engine.has_events()
+        self.engine.has_events() || self.wireup.has_events()
+    }
+
+    #[inline(always)]
+    pub fn next_event(&mut self) -> Option<Event<'_>> {
+        // The program must know an endpoint before it hears of its messages.
+        if self.wireup.has_events() {
+            return self.wireup.next_arrival(&mut self.port).map(|arrival| match arrival {
+                Arrival::Incoming(request) => Event::Incoming(request),
+                Arrival::Joined(endpoint) => Event::Joined(endpoint),
+            });
+        }
+        match self.engine.next_completion() {
+            Some((request, completion)) => Some(Event::Completed(request, completion)),
+            None => self.engine.next_notice().map(Event::of),
+        }
+    }
+
+    #[inline(never)]
+    pub fn wait_for_event(&mut self, until: Option<Nanos>) {
+        self.wait_for(until, |it| (it.has_events() || it.take_wake()).then_some(()));
+    }
+
+    #[inline(never)]
+    pub fn wait_for_request(&mut self, request: RequestId) -> Result<()> {
+        if !self.engine.is_complete(request)? {
+            self.wait_for(None, |it| it.engine.is_complete(request).unwrap_or(true).then_some(()));
+        }
+        Ok(())
     }
 
     /// Whether the waker was used since this was last asked.

@@ -6,6 +6,7 @@ use plait_protocol::Notice;
 /// Something that progress brought about.
 #[derive(Debug)]
 #[non_exhaustive]
+#[repr(u64)] // a narrower tag makes moves of an event stall on their own stores
 pub enum Event<'a> {
     /// A pending operation completed.
     Completed(RequestId, Completion),

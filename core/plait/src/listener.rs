@@ -24,34 +24,36 @@ impl Listener {
 /// A client that waits to be [accepted](crate::Worker::accept) or
 /// [rejected](crate::Worker::reject). Dropping it closes the connection, and the client's
 /// endpoint fails as [`PeerLost`](crate::ErrorKind::PeerLost).
-pub struct ConnectionRequest {
+pub struct ConnectionRequest(pub(crate) Box<Client>);
+
+pub(crate) struct Client {
     pub(crate) worker: u64,
     pub(crate) listener: Listener,
     pub(crate) client_id: u64,
-    pub(crate) link: Box<Link>,
+    pub(crate) link: Link,
 }
 
 impl ConnectionRequest {
     /// The listener that it came to.
     pub fn listener(&self) -> Listener {
-        self.listener
+        self.0.listener
     }
 
     /// The id that the client [gave](ConnectOptions::client_id), or zero.
     pub fn client_id(&self) -> u64 {
-        self.client_id
+        self.0.client_id
     }
 
     /// The client's address, and the transport that it would use.
     pub fn path(&self) -> &Path {
-        &self.link.path
+        &self.0.link.path
     }
 }
 
 impl fmt::Debug for ConnectionRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ConnectionRequest")
-            .field("client_id", &self.client_id)
+            .field("client_id", &self.0.client_id)
             .field("path", self.path())
             .finish()
     }

@@ -1,6 +1,7 @@
 //! Joins the port, which makes connections, to the engine, which uses them.
 
-use crate::{Address, ConnectOptions, ConnectionRequest, Endpoint, Event, Listener, Op, Path};
+use crate::listener::Client;
+use crate::{Address, ConnectOptions, ConnectionRequest, Endpoint, Listener, Op, Path};
 use plait_base::{Error, Result, error};
 use plait_protocol::{Engine, Parting, Role};
 use plait_transport::{Link, News, Port};
@@ -9,7 +10,7 @@ use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 
 /// An event of connecting.
-enum Arrival {
+pub(crate) enum Arrival {
     Incoming(ConnectionRequest),
     Joined(Endpoint),
 }
@@ -64,8 +65,8 @@ fn resolve(addr: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
 
 /// A TCP link would serve any worker, but a program must not work for remote clients alone.
 fn link_of(request: ConnectionRequest, port: &Port) -> Result<Link> {
-    if request.worker == port.id() {
-        Ok(*request.link)
+    if request.0.worker == port.id() {
+        Ok(request.0.link)
     } else {
         Err(error!(InvalidInput, "only the worker that a client came to can accept or reject it"))
     }
@@ -98,7 +99,8 @@ impl Wireup {
             error!(InvalidInput, "the listener was closed, or is another worker's")
         })?;
         port.unlisten(listener.token);
-        self.arrivals.retain(|it| !matches!(it, Arrival::Incoming(it) if it.listener == listener));
+        self.arrivals
+            .retain(|it| !matches!(it, Arrival::Incoming(it) if it.listener() == listener));
         Ok(())
     }
 
@@ -242,8 +244,8 @@ impl Wireup {
                 }
                 News::Requested { listener, client_id, link } => {
                     if let Some(&listener) = self.listeners.get(&listener) {
-                        let (worker, link) = (port.id(), link.into());
-                        let request = ConnectionRequest { worker, listener, client_id, link };
+                        let client = Client { worker: port.id(), listener, client_id, link };
+                        let request = ConnectionRequest(Box::new(client));
                         self.arrivals.push_back(Arrival::Incoming(request));
                     }
                 }
@@ -290,13 +292,11 @@ impl Wireup {
     }
 
     #[cold]
-    pub fn next_event(&mut self, port: &mut Port) -> Option<Event<'static>> {
-        Some(match self.arrivals.pop_front()? {
-            Arrival::Joined(endpoint) => Event::Joined(endpoint),
-            Arrival::Incoming(request) => {
-                port.decided(request.listener.token);
-                Event::Incoming(request)
-            }
-        })
+    pub fn next_arrival(&mut self, port: &mut Port) -> Option<Arrival> {
+        let arrival = self.arrivals.pop_front()?;
+        if let Arrival::Incoming(request) = &arrival {
+            port.decided(request.listener().token);
+        }
+        Some(arrival)
     }
 }

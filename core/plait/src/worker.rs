@@ -8,7 +8,7 @@ use crate::{
 };
 use plait_base::clock::{self, Nanos};
 use plait_base::os::Lineage;
-use plait_protocol::{Engine, Parting};
+use plait_protocol::Parting;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::net::ToSocketAddrs;
@@ -32,6 +32,18 @@ pub struct Worker {
 // buffers of operations, which are `Send`.
 unsafe impl Send for Worker {}
 
+/// Starts an operation on the engine; in a forked child, hands the buffer back with the error.
+/// A closure in its place would not be inlined, which doubles the cost of a small message.
+macro_rules! submit {
+    ($worker:ident, $buffer:ident => $($call:tt)+) => {{
+        let $buffer: Buffer = $buffer.into();
+        match $worker.driver() {
+            Ok(driver) => driver.engine.$($call)+,
+            Err(error) => Op::failed(error, None, $buffer),
+        }
+    }};
+}
+
 fn after(timeout: Duration) -> Option<Nanos> {
     // Nothing runs for 292 years, and no timer reaches further.
     clock::now().checked_add(clock::nanos(timeout)).filter(|&time| time <= i64::MAX as u64)
@@ -45,14 +57,6 @@ impl Worker {
     #[inline(always)]
     fn driver(&mut self) -> Result<&mut Driver> {
         self.lineage.check().map(|()| &mut *self.driver)
-    }
-
-    #[inline(always)]
-    fn submit(&mut self, buffer: Buffer, start: impl FnOnce(&mut Engine, Buffer) -> Op) -> Op {
-        match self.driver() {
-            Ok(driver) => start(&mut driver.engine, buffer),
-            Err(error) => Op::failed(error, None, buffer),
-        }
     }
 }
 
@@ -133,13 +137,13 @@ impl Worker {
     /// Completes when the endpoint is connected and every earlier send has been handed to the
     /// transport or announced to the peer. It never waits for a message to be matched.
     pub fn flush(&mut self, endpoint: Endpoint) -> Op {
-        self.submit(Buffer::EMPTY, |engine, _| engine.flush(endpoint))
+        self.on_endpoint(endpoint, |driver| driver.engine.flush(endpoint))
     }
 
     /// Ends the sending direction, after every earlier send. The peer gets
     /// [`Event::Closed`], and may go on sending. The endpoint must still be closed.
     pub fn shutdown(&mut self, endpoint: Endpoint) -> Op {
-        self.submit(Buffer::EMPTY, |engine, _| engine.part(endpoint, Parting::Shutdown))
+        self.on_endpoint(endpoint, |driver| driver.engine.part(endpoint, Parting::Shutdown))
     }
 
     /// Closes an endpoint gracefully. Once this has completed without an error, the peer gets
@@ -166,12 +170,13 @@ impl Worker {
     }
 
     fn release(&mut self, endpoint: Endpoint, parting: Parting) -> Op {
-        match self.driver() {
-            Ok(Driver { wireup, port, engine, .. }) => {
-                wireup.release(port, engine, endpoint, parting)
-            }
-            Err(error) => Op::failed(error, Some(endpoint), Buffer::EMPTY),
-        }
+        self.on_endpoint(endpoint, |it| {
+            it.wireup.release(&mut it.port, &mut it.engine, endpoint, parting)
+        })
+    }
+
+    fn on_endpoint(&mut self, endpoint: Endpoint, start: impl FnOnce(&mut Driver) -> Op) -> Op {
+        self.driver().map_or_else(|error| Op::failed(error, Some(endpoint), Buffer::EMPTY), start)
     }
 }
 
@@ -184,12 +189,12 @@ impl Worker {
     /// been received.
     #[inline(always)]
     pub fn tag_send(&mut self, to: Endpoint, tag: u64, data: impl Into<Buffer>) -> Op {
-        self.submit(data.into(), |engine, data| engine.tag_send(to, tag, data, false))
+        submit!(self, data => tag_send(to, tag, data, false))
     }
 
     /// Sends a tagged message, and completes only after a receive has matched it.
     pub fn tag_send_sync(&mut self, to: Endpoint, tag: u64, data: impl Into<Buffer>) -> Op {
-        self.submit(data.into(), |engine, data| engine.tag_send(to, tag, data, true))
+        submit!(self, data => tag_send(to, tag, data, true))
     }
 
     /// Receives the oldest tagged message that `filter` takes. Receives match in the order posted.
@@ -198,7 +203,7 @@ impl Worker {
     /// [`Truncated`](crate::ErrorKind::Truncated).
     #[inline(always)]
     pub fn tag_recv(&mut self, filter: impl Into<Filter>, buffer: impl Into<Buffer>) -> Op {
-        self.submit(buffer.into(), |engine, buffer| engine.tag_recv(filter.into(), buffer))
+        submit!(self, buffer => tag_recv(filter.into(), buffer))
     }
 
     /// Describes the message that a receive would get now. It makes no progress. If there is none
@@ -226,7 +231,7 @@ impl Worker {
 
     /// Receives a message that was [claimed](Self::claim) or [kept](crate::ActiveMessage::keep).
     pub fn fetch(&mut self, message: Message, buffer: impl Into<Buffer>) -> Op {
-        self.submit(buffer.into(), |engine, buffer| engine.fetch(message, buffer))
+        submit!(self, buffer => fetch(message, buffer))
     }
 
     /// Drops a message that was claimed or kept. If its sender still waits, that send fails as
@@ -246,30 +251,28 @@ impl Worker {
         payload: impl Into<Buffer>,
         delivery: Delivery,
     ) -> Op {
-        self.submit(payload.into(), |engine, payload| {
-            engine.am_send(to, id, header, payload, delivery)
-        })
+        submit!(self, payload => am_send(to, id, header, payload, delivery))
     }
 
     /// Appends bytes to the endpoint's stream. If it is cancelled, its completion tells how many
     /// were sent.
     #[inline(always)]
     pub fn stream_send(&mut self, to: Endpoint, data: impl Into<Buffer>) -> Op {
-        self.submit(data.into(), |engine, data| engine.stream_send(to, data))
+        submit!(self, data => stream_send(to, data))
     }
 
     /// Receives at least one byte of the endpoint's stream. At its end this fails as
     /// [`Closed`](crate::ErrorKind::Closed).
     #[inline]
     pub fn stream_recv(&mut self, from: Endpoint, buffer: impl Into<Buffer>) -> Op {
-        self.submit(buffer.into(), |engine, buffer| engine.stream_recv(from, buffer, false))
+        submit!(self, buffer => stream_recv(from, buffer, false))
     }
 
     /// Fills the buffer from the endpoint's stream. If it fails or is cancelled, its completion
     /// tells how many bytes it took.
     #[inline]
     pub fn stream_recv_all(&mut self, from: Endpoint, buffer: impl Into<Buffer>) -> Op {
-        self.submit(buffer.into(), |engine, buffer| engine.stream_recv(from, buffer, true))
+        submit!(self, buffer => stream_recv(from, buffer, true))
     }
 }
 
@@ -320,20 +323,12 @@ impl Worker {
     pub fn wait(&mut self, op: impl Into<Op>) -> Completion {
         match op.into() {
             Op::Done(completion) => completion,
-            Op::Pending(request) => self.wait_pending(request),
+            Op::Pending(request) => match self.driver().and_then(|it| it.wait_for_request(request))
+            {
+                Ok(()) => self.driver.engine.take(request).ok().flatten().expect("it is complete"),
+                Err(error) => Completion::failed(error, None, Buffer::EMPTY),
+            },
         }
-    }
-
-    fn wait_pending(&mut self, request: RequestId) -> Completion {
-        let waited = self.driver().and_then(|driver| {
-            while !driver.engine.is_complete(request)? {
-                driver.wait_for(None, |it| {
-                    it.engine.is_complete(request).unwrap_or(true).then_some(())
-                });
-            }
-            Ok(driver.engine.take(request)?.expect("it is complete"))
-        });
-        waited.unwrap_or_else(|error| Completion::failed(error, None, Buffer::EMPTY))
     }
 
     /// [`set_timeout`](Self::set_timeout), then [`wait`](Self::wait). The operation is over on
@@ -364,28 +359,18 @@ impl Worker {
         if self.lineage.is_inherited() {
             return None;
         }
-        let Driver { wireup, port, engine, .. } = &mut *self.driver;
-        if wireup.has_events() {
-            // The program must know an endpoint before it hears of its messages.
-            return wireup.next_event(port);
-        }
-        match engine.next_completion() {
-            Some((request, completion)) => Some(Event::Completed(request, completion)),
-            None => engine.next_notice().map(Event::of),
-        }
+        self.driver.next_event()
     }
 
     /// Makes progress until there is an event, sleeping if that takes long. `None` if `timeout`
     /// passed first, or a [`Waker`] was used. A tagged message that no receive awaits is no event.
-    #[inline]
+    #[inline(always)]
     pub fn wait_event(&mut self, timeout: Option<Duration>) -> Result<Option<Event<'_>>> {
         let driver = self.driver()?;
         if !driver.has_events() {
-            driver.wait_for(timeout.and_then(after), |it| {
-                (it.has_events() || it.take_wake()).then_some(())
-            });
+            driver.wait_for_event(timeout.and_then(after));
         }
-        Ok(self.next_event())
+        Ok(driver.next_event())
     }
 
     /// Prepares to sleep on the worker's [descriptor](AsFd) in an event loop of your own.

@@ -86,7 +86,7 @@ impl ActiveMessage<'_> {
     #[inline]
     pub fn payload_len(&self) -> usize {
         match self.arrival.announced {
-            Some(message) => self.messages.table[message.0.index].envelope.len,
+            Some(message) => self.messages.table[message.0.index()].envelope.len,
             None => self.arrival.bytes.len - self.arrival.header_len as usize,
         }
     }

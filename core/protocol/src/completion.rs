@@ -6,6 +6,7 @@ use plait_base::{Error, Result};
 /// What submitting an operation gives. Failures, too, come as completions, with their buffer.
 #[derive(Debug)]
 #[must_use = "an operation may have failed, or still be pending"]
+#[repr(u64)]
 pub enum Op {
     /// It has finished, and no event will follow.
     Done(Completion),
@@ -24,7 +25,7 @@ impl Op {
     }
 
     /// An operation that could not start.
-    #[cold]
+    #[inline(always)]
     #[doc(hidden)]
     pub fn failed(error: Error, endpoint: Option<Endpoint>, buffer: Buffer) -> Self {
         Self::Done(Completion::failed(error, endpoint, buffer))
@@ -55,7 +56,7 @@ impl Completion {
     }
 
     /// The completion of an operation that could not start.
-    #[cold]
+    #[inline(always)]
     #[doc(hidden)]
     pub fn failed(error: Error, endpoint: Option<Endpoint>, buffer: Buffer) -> Self {
         Self { error: Some(error), ..Self::new(0, 0, endpoint, buffer) }

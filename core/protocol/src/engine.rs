@@ -92,7 +92,7 @@ impl Engine {
             lane.shut();
             return;
         }
-        let peer = &mut self.peers[endpoint.0.index];
+        let peer = &mut self.peers[endpoint.0.index()];
         peer.plan = Plan::new(lane.attributes(), &self.values);
         (peer.phase, peer.poll_ns) = (Phase::Connected, lane.attributes().poll_ns);
         peer.outlet.lane = lane;
@@ -379,9 +379,7 @@ impl Engine {
     /// [`next_done`](Self::next_done) and [`take`](Self::take) in one.
     #[inline(always)]
     pub fn next_completion(&mut self) -> Option<(RequestId, Completion)> {
-        let requests = &mut self.shared.requests;
-        let slot = requests.next_done()?;
-        Some((requests.id(slot), requests.take(slot)?))
+        self.shared.requests.take_next()
     }
 
     /// The next active message, or end of an endpoint.
@@ -390,9 +388,15 @@ impl Engine {
         notify::next(&mut self.shared, &mut self.peers)
     }
 
+    /// Whether a completion waits.
+    #[inline(always)]
+    pub fn has_completions(&self) -> bool {
+        self.shared.requests.any_done()
+    }
+
     /// Whether a completion or a notice waits.
-    #[inline]
+    #[inline(always)]
     pub fn has_events(&mut self) -> bool {
-        self.shared.requests.any_done() || notify::any(&mut self.shared, &mut self.peers)
+        self.has_completions() || notify::any(&mut self.shared, &mut self.peers)
     }
 }

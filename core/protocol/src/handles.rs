@@ -11,7 +11,7 @@ macro_rules! handle {
 
         impl fmt::Debug for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{}({}.{:x})", stringify!($name), self.0.index, self.0.generation)
+                write!(f, "{}({}.{:x})", stringify!($name), self.0.index(), self.to_bits() >> 32)
             }
         }
 

@@ -1,80 +1,85 @@
 //! Queues threaded through the slots of a table: no allocation, and removal from the middle.
 
-use std::ops::IndexMut;
-
-/// The slot number that names no slot.
-pub const NIL: u32 = u32::MAX;
-
-/// A slot's neighbours in the one list that it is in.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Links {
-    prev: u32,
-    next: u32,
+/// A slot's neighbours in a list.
+#[derive(Clone, Copy, Debug)]
+pub struct Links<S> {
+    prev: Option<S>,
+    next: Option<S>,
 }
 
-/// A value that can stand in a [`List`].
-pub trait Linked {
-    fn links(&mut self) -> &mut Links;
+impl<S> Links<S> {
+    pub const NONE: Self = Self { prev: None, next: None };
+}
+
+/// A table whose slots can each stand in one list of every `THREAD`.
+pub trait Table<S, const THREAD: usize> {
+    fn links(&mut self, slot: S) -> &mut Links<S>;
 }
 
 /// A first-in, first-out list of slots.
 #[derive(Clone, Copy, Debug)]
-pub struct List {
-    first: u32,
-    last: u32,
+pub struct List<S, const THREAD: usize = 0> {
+    first: Option<S>,
+    last: Option<S>,
 }
 
-impl Default for List {
+impl<S, const THREAD: usize> Default for List<S, THREAD> {
     fn default() -> Self {
-        Self { first: NIL, last: NIL }
+        Self { first: None, last: None }
     }
 }
 
-impl List {
-    #[inline]
+impl<S: Copy, const THREAD: usize> List<S, THREAD> {
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.first == NIL
+        self.first.is_none()
     }
 
-    #[inline]
-    pub fn first(&self) -> Option<u32> {
-        (self.first != NIL).then_some(self.first)
+    #[inline(always)]
+    pub fn first(&self) -> Option<S> {
+        self.first
     }
 
     /// The slot that follows `slot`.
     #[inline]
-    pub fn after(table: &mut impl IndexMut<u32, Output: Linked>, slot: u32) -> Option<u32> {
-        Some(table[slot].links().next).filter(|&next| next != NIL)
+    pub fn after(&self, table: &mut impl Table<S, THREAD>, slot: S) -> Option<S> {
+        table.links(slot).next
     }
 
-    #[inline]
-    pub fn push(&mut self, table: &mut impl IndexMut<u32, Output: Linked>, slot: u32) {
-        *table[slot].links() = Links { prev: self.last, next: NIL };
-        match self.last {
-            NIL => self.first = slot,
-            last => table[last].links().next = slot,
+    #[inline(always)]
+    pub fn push(&mut self, table: &mut impl Table<S, THREAD>, slot: S) {
+        let prev = self.last.replace(slot);
+        *table.links(slot) = Links { prev, next: None };
+        match prev {
+            None => self.first = Some(slot),
+            Some(prev) => table.links(prev).next = Some(slot),
         }
-        self.last = slot;
     }
 
     /// Takes out a slot that is in this list.
-    #[inline]
-    pub fn remove(&mut self, table: &mut impl IndexMut<u32, Output: Linked>, slot: u32) {
-        let Links { prev, next } = *table[slot].links();
-        match prev {
-            NIL => self.first = next,
-            prev => table[prev].links().next = next,
-        }
-        match next {
-            NIL => self.last = prev,
-            next => table[next].links().prev = prev,
-        }
+    #[inline(always)]
+    pub fn remove(&mut self, table: &mut impl Table<S, THREAD>, slot: S) {
+        let Links { prev, next } = *table.links(slot);
+        self.join(table, prev, next);
     }
 
-    #[inline]
-    pub fn pop(&mut self, table: &mut impl IndexMut<u32, Output: Linked>) -> Option<u32> {
-        let first = self.first()?;
-        self.remove(table, first);
+    #[inline(always)]
+    pub fn pop(&mut self, table: &mut impl Table<S, THREAD>) -> Option<S> {
+        let first = self.first?;
+        let next = table.links(first).next;
+        self.join(table, None, next);
         Some(first)
+    }
+
+    #[inline(always)]
+    fn join(&mut self, table: &mut impl Table<S, THREAD>, prev: Option<S>, next: Option<S>) {
+        match prev {
+            None => self.first = next,
+            Some(prev) => table.links(prev).next = next,
+        }
+        match next {
+            None => self.last = prev,
+            Some(next) => table.links(next).prev = prev,
+        }
     }
 }

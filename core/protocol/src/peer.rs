@@ -3,10 +3,10 @@
 use crate::Endpoint;
 use crate::chooser::Chooser;
 use crate::credit::{Credit, Window};
-use crate::list::List;
 use crate::matching::mix;
 use crate::outlet::Outlet;
 use crate::plan::Plan;
+use crate::request::{PeerQueue, Queue, Slot};
 use crate::steps::demand::Inbound;
 use crate::steps::eager::Partial;
 use crate::steps::stream::Unread;
@@ -65,12 +65,12 @@ pub struct Peer {
 pub struct Outbox {
     /// Shorter messages may go straight to the lane. Zero while no new send may.
     pub eager_below: usize,
-    pub queues: [List; 3],
+    pub queues: [Queue; 3],
     pub credits: [Credit; 3],
     /// The tagged or active message that is partly sent. No other starts before it ends.
-    pub partial: Option<u32>,
-    pub ticketed: List,
-    pub flushes: List,
+    pub partial: Option<Slot>,
+    pub ticketed: Queue,
+    pub flushes: Queue,
     /// Which source of frames goes first, so that none starves the others.
     pub turn: usize,
     pub transfers: Transfers<Outbound>,
@@ -86,8 +86,8 @@ pub struct Inbox {
     pub windows: [Window; 3],
     pub partial: Option<Partial>,
     /// Posted receives that take only this peer's messages.
-    pub posted: List,
-    pub readers: List,
+    pub posted: PeerQueue,
+    pub readers: Queue,
     pub unread: Unread,
     pub transfers: Transfers<Inbound>,
     /// Transfers whose second part we copy ourselves.
@@ -110,7 +110,7 @@ pub struct Ending {
     pub peer_closing: Option<bool>,
     pub end_sent: bool,
     pub end_acked: bool,
-    pub waiters: List,
+    pub waiters: Queue,
 }
 
 impl Ending {
@@ -138,8 +138,8 @@ impl Peer {
                 queues: Default::default(),
                 credits: Default::default(),
                 partial: None,
-                ticketed: List::default(),
-                flushes: List::default(),
+                ticketed: Queue::default(),
+                flushes: Queue::default(),
                 turn: 0,
                 transfers: Transfers::with_hasher(Seeded(seed)),
                 next_id: 0,
@@ -149,8 +149,8 @@ impl Peer {
             inbox: Inbox {
                 windows: Flow::ALL.map(Window::new),
                 partial: None,
-                posted: List::default(),
-                readers: List::default(),
+                posted: PeerQueue::default(),
+                readers: Queue::default(),
                 unread: Unread::default(),
                 transfers: Transfers::with_hasher(Seeded(seed)),
                 reading: VecDeque::new(),

@@ -1,16 +1,15 @@
 //! Pending operations: their table, their deadlines and the queue of finished ones.
 
-use crate::list::{Linked, Links, List};
+use crate::list::{Links, List, Table};
 use crate::wire::Flow;
 use crate::{Buffer, Completion, Delivery, Endpoint, Filter, Op, RequestId};
 use plait_base::clock::Nanos;
-use plait_base::slab::{Key, next_generation};
+use plait_base::slab::Key;
 use plait_base::{Error, Result, error};
 use plait_transport::Bytes;
 use std::alloc::{self, Layout};
 use std::collections::BTreeSet;
 use std::mem;
-use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 use std::ptr::NonNull;
 
@@ -55,10 +54,22 @@ pub enum Parting {
     Abort,
 }
 
+/// A request's place. It is good for as long as the table that gave it, so using it needs no check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot(NonNull<Request>);
+
+/// A list of requests. A request is in at most one.
+pub type Queue = List<Slot, 0>;
+/// A list of posted receives, which are in the matcher's list too.
+pub type PeerQueue = List<Slot, 1>;
+
 pub struct Request {
-    links: Links,
-    generation: NonZeroU32,
+    links: [Links<Slot>; 2],
+    next_vacant: Option<Slot>,
+    key: Key,
     pub state: State,
+    /// A posted receive is in the matcher's index.
+    pub indexed: bool,
     /// How a send is to travel.
     pub delivery: Delivery,
     pub buffer: Buffer,
@@ -84,14 +95,13 @@ pub struct Request {
     pub header: Vec<u8>,
 }
 
-impl Linked for Request {
-    #[inline]
-    fn links(&mut self) -> &mut Links {
-        &mut self.links
-    }
-}
-
 impl Request {
+    /// Its number in the table.
+    #[inline(always)]
+    pub fn number(&self) -> u32 {
+        self.key.index()
+    }
+
     /// Stores bytes of a receive. After its unpacking has failed, the rest are dropped.
     ///
     /// # Safety
@@ -111,23 +121,24 @@ const PAGE_REQUESTS: usize = 64;
 
 /// The table of requests. They never move, and each is followed by a tail for the front end.
 pub struct Requests {
-    slots: Vec<NonNull<Request>>,
-    vacant: Vec<u32>,
-    done: List,
+    slots: Vec<Slot>,
+    /// The free request that was used last. Each has the next as its `next_vacant`.
+    vacant: Option<Slot>,
+    done: Queue,
     deadlines: BTreeSet<(Nanos, u32)>,
     stride: usize,
-    first_generation: NonZeroU32,
+    salt: u32,
 }
 
 impl Requests {
     pub fn new(tail_bytes: u16, salt: u32) -> Self {
         Self {
             slots: Vec::new(),
-            vacant: Vec::new(),
-            done: List::default(),
+            vacant: None,
+            done: Queue::default(),
             deadlines: BTreeSet::new(),
             stride: (Self::TAIL_OFFSET + usize::from(tail_bytes)).next_multiple_of(64),
-            first_generation: NonZeroU32::new(salt).unwrap_or(NonZeroU32::MIN),
+            salt,
         }
     }
 
@@ -138,16 +149,20 @@ impl Requests {
     }
 
     #[cold]
-    fn grow(&mut self) -> u32 {
+    fn grow(&mut self) -> Slot {
         // SAFETY: the layout is not empty.
         let page = NonNull::new(unsafe { alloc::alloc_zeroed(self.page_layout()) })
             .unwrap_or_else(|| alloc::handle_alloc_error(self.page_layout()));
-        let first = self.slots.len() as u32;
+        let first = self.slots.len();
+        // SAFETY: it is called only for slots within the page.
+        let slot = |number: usize| Slot(unsafe { page.add(number * self.stride) }.cast());
         for number in 0..PAGE_REQUESTS {
             let request = Request {
-                links: Links::default(),
-                generation: self.first_generation,
+                links: [Links::NONE; 2],
+                next_vacant: (number + 1 < PAGE_REQUESTS).then(|| slot(number + 1)),
+                key: Key::first((first + number) as u32, self.salt),
                 state: State::Free,
+                indexed: false,
                 delivery: Delivery::Auto,
                 buffer: Buffer::EMPTY,
                 endpoint: None,
@@ -163,20 +178,17 @@ impl Requests {
                 header: Vec::new(),
             };
             // SAFETY: the slot lies within the page and is aligned.
-            unsafe {
-                let slot = page.add(number * self.stride).cast();
-                slot.write(request);
-                self.slots.push(slot);
-            }
+            unsafe { slot(number).0.write(request) };
+            self.slots.push(slot(number));
         }
-        self.vacant.extend((first + 1..self.slots.len() as u32).rev());
-        first
+        slot(0)
     }
 
     /// Starts a request, with a length and a tag of zero.
     #[inline(always)]
-    pub fn start(&mut self, state: State, endpoint: Option<Endpoint>, buffer: Buffer) -> u32 {
-        let slot = self.vacant.pop().unwrap_or_else(|| self.grow());
+    pub fn start(&mut self, state: State, endpoint: Option<Endpoint>, buffer: Buffer) -> Slot {
+        let slot = self.vacant.unwrap_or_else(|| self.grow());
+        self.vacant = self[slot].next_vacant;
         let request = &mut self[slot];
         // A free request's buffer is empty, and needs no dropping.
         mem::forget(mem::replace(&mut request.buffer, buffer));
@@ -186,67 +198,65 @@ impl Requests {
     }
 
     #[inline]
-    pub fn id(&self, slot: u32) -> RequestId {
-        RequestId(Key { index: slot, generation: self[slot].generation })
+    pub fn id(&self, slot: Slot) -> RequestId {
+        RequestId(self[slot].key)
+    }
+
+    /// The slot with this [number](Request::number).
+    #[inline(always)]
+    pub fn numbered(&self, number: u32) -> Slot {
+        self.slots[number as usize]
     }
 
     /// The slot of a request whose completion has not been taken.
     #[inline]
-    pub fn slot(&self, id: RequestId) -> Result<u32> {
+    pub fn slot(&self, id: RequestId) -> Result<Slot> {
         #[cold]
         fn stale() -> Error {
             error!(InvalidInput, "the request's completion was taken, or it is another worker's")
         }
-        let Key { index, generation } = id.0;
-        let live =
-            |request: &Request| request.generation == generation && request.state != State::Free;
-        if (index as usize) < self.slots.len() && live(&self[index]) {
-            Ok(index)
-        } else {
-            Err(stale())
-        }
+        let live = |&slot: &Slot| self[slot].key == id.0 && self[slot].state != State::Free;
+        self.slots.get(id.0.index() as usize).copied().filter(live).ok_or_else(stale)
     }
 
     /// The front end's bytes: zero at first, and never touched by the engine.
-    pub fn tail(&self, slot: u32) -> *mut u8 {
-        self.slots[slot as usize].as_ptr().cast::<u8>().wrapping_add(Self::TAIL_OFFSET)
+    pub fn tail(&self, slot: Slot) -> *mut u8 {
+        slot.0.as_ptr().cast::<u8>().wrapping_add(Self::TAIL_OFFSET)
     }
 
     /// Completes a request that is in no list, with the error and length that it holds.
     #[inline(always)]
-    pub fn complete(&mut self, slot: u32) {
+    pub fn complete(&mut self, slot: Slot) {
         let request = &mut self[slot];
         debug_assert!(!matches!(request.state, State::Free | State::Done | State::Reported));
         request.state = State::Done;
         if request.deadline != 0 || request.canceling.is_some() {
             self.forget_timing(slot);
         }
-        let mut done = self.done;
-        done.push(self, slot);
-        self.done = done;
+        self.done.push(&mut Threads, slot);
     }
 
     #[cold]
-    fn forget_timing(&mut self, slot: u32) {
+    fn forget_timing(&mut self, slot: Slot) {
         self.set_deadline(slot, None);
         self[slot].canceling = None;
     }
 
     /// Completes a request that is in no list as failed, with nothing transferred.
-    pub fn fail(&mut self, slot: u32, error: Error) {
+    pub fn fail(&mut self, slot: Slot, error: Error) {
         self[slot].len = 0;
         self.cut_short(slot, error);
     }
 
     /// Completes a request that is in no list as failed, with the length that it holds.
-    pub fn cut_short(&mut self, slot: u32, error: Error) {
+    pub fn cut_short(&mut self, slot: Slot, error: Error) {
         self[slot].error = Some(error);
         self.complete(slot);
     }
 
     /// Completes a receive that has had all of its message's bytes.
     #[inline(always)]
-    pub fn complete_receive(&mut self, slot: u32) {
+    pub fn complete_receive(&mut self, slot: Slot) {
         let request = &mut self[slot];
         if request.error.is_some() {
             request.len = 0;
@@ -263,55 +273,64 @@ impl Requests {
 
     /// The request that completed first of those not yet reported.
     #[inline(always)]
-    pub fn next_done(&mut self) -> Option<u32> {
-        let slot = self.done.first()?;
-        self.report(slot);
+    pub fn next_done(&mut self) -> Option<Slot> {
+        let slot = self.done.pop(&mut Threads)?;
+        self[slot].state = State::Reported;
         Some(slot)
     }
 
+    /// Frees the request that completed first of those not yet reported.
     #[inline(always)]
-    fn report(&mut self, slot: u32) {
-        let mut done = self.done;
-        done.remove(self, slot);
-        self.done = done;
-        self[slot].state = State::Reported;
+    pub fn take_next(&mut self) -> Option<(RequestId, Completion)> {
+        let slot = self.done.pop(&mut Threads)?;
+        Some((self.id(slot), self.free(slot)))
     }
 
     /// Frees a request and gives its completion, if it is complete.
     #[inline(always)]
-    pub fn take(&mut self, slot: u32) -> Option<Completion> {
+    pub fn take(&mut self, slot: Slot) -> Option<Completion> {
         match self[slot].state {
-            State::Done => self.report(slot),
+            State::Done => self.done.remove(&mut Threads, slot),
             State::Reported => {}
             _ => return None,
         }
-        self.vacant.push(slot);
+        Some(self.free(slot))
+    }
+
+    #[inline(always)]
+    fn free(&mut self, slot: Slot) -> Completion {
+        let next_vacant = self.vacant.replace(slot);
         let request = &mut self[slot];
-        request.state = State::Free;
-        request.generation = next_generation(request.generation);
-        Some(Completion {
+        (request.state, request.key, request.next_vacant) =
+            (State::Free, request.key.next(), next_vacant);
+        Completion {
             error: request.error.take(),
             len: request.len,
             tag: request.tag,
             endpoint: request.endpoint,
             user_data: request.user_data,
-            buffer: mem::take(&mut request.buffer),
-        })
+            buffer: request.buffer.take(),
+        }
     }
 
     /// What to tell the submitter of a request that has just been started.
-    pub fn submitted(&mut self, slot: u32) -> Op {
-        self.take(slot).map_or_else(|| Op::Pending(self.id(slot)), Op::Done)
+    #[inline(always)]
+    pub fn submitted(&mut self, slot: Slot) -> Op {
+        match self.take(slot) {
+            Some(completion) => Op::Done(completion),
+            None => Op::Pending(self.id(slot)),
+        }
     }
 
-    pub fn set_deadline(&mut self, slot: u32, deadline: Option<Nanos>) {
+    pub fn set_deadline(&mut self, slot: Slot, deadline: Option<Nanos>) {
         let new = deadline.map_or(0, |deadline| deadline.max(1));
         let old = mem::replace(&mut self[slot].deadline, new);
+        let number = self[slot].number();
         if old != 0 {
-            self.deadlines.remove(&(old, slot));
+            self.deadlines.remove(&(old, number));
         }
         if new != 0 {
-            self.deadlines.insert((new, slot));
+            self.deadlines.insert((new, number));
         }
     }
 
@@ -325,8 +344,9 @@ impl Requests {
     }
 
     /// A request whose deadline has passed, which no longer has one.
-    pub fn next_expired(&mut self, now: Nanos) -> Option<u32> {
-        let &(_, slot) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now)?;
+    pub fn next_expired(&mut self, now: Nanos) -> Option<Slot> {
+        let &(_, number) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now)?;
+        let slot = self.numbered(number);
         self.set_deadline(slot, None);
         Some(slot)
     }
@@ -337,21 +357,39 @@ pub fn truncated(len: usize, room: usize) -> Error {
     error!(Truncated, "a message of {len} bytes does not fit the buffer of {room}")
 }
 
-impl Index<u32> for Requests {
+impl Index<Slot> for Requests {
     type Output = Request;
 
     #[inline(always)]
-    fn index(&self, slot: u32) -> &Request {
-        // SAFETY: every slot holds a request, which this table alone refers to.
-        unsafe { self.slots[slot as usize].as_ref() }
+    fn index(&self, slot: Slot) -> &Request {
+        // SAFETY: an engine has one table and lets no slot out, so this is one of our requests.
+        unsafe { slot.0.as_ref() }
     }
 }
 
-impl IndexMut<u32> for Requests {
+impl IndexMut<Slot> for Requests {
     #[inline(always)]
-    fn index_mut(&mut self, slot: u32) -> &mut Request {
+    fn index_mut(&mut self, slot: Slot) -> &mut Request {
         // SAFETY: as for `index`.
-        unsafe { self.slots[slot as usize].as_mut() }
+        unsafe { &mut *slot.0.as_ptr() }
+    }
+}
+
+impl<const THREAD: usize> Table<Slot, THREAD> for Requests {
+    #[inline(always)]
+    fn links(&mut self, slot: Slot) -> &mut Links<Slot> {
+        &mut self[slot].links[THREAD]
+    }
+}
+
+/// The table, as its own list of finished requests sees it while the table is borrowed.
+struct Threads;
+
+impl Table<Slot, 0> for Threads {
+    #[inline(always)]
+    fn links(&mut self, slot: Slot) -> &mut Links<Slot> {
+        // SAFETY: it is used only by methods that borrow the table mutably, and hold no request.
+        unsafe { &mut (*slot.0.as_ptr()).links[0] }
     }
 }
 
@@ -360,8 +398,8 @@ impl Drop for Requests {
         for page in self.slots.chunks(PAGE_REQUESTS) {
             // SAFETY: each slot holds a request, and a page's first slot is its allocation.
             unsafe {
-                page.iter().for_each(|slot| slot.drop_in_place());
-                alloc::dealloc(page[0].as_ptr().cast(), self.page_layout());
+                page.iter().for_each(|slot| slot.0.drop_in_place());
+                alloc::dealloc(page[0].0.as_ptr().cast(), self.page_layout());
             }
         }
     }

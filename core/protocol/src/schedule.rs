@@ -27,7 +27,7 @@ impl Schedule {
     fn add(&mut self, peer: &mut Peer) {
         peer.hot = true;
         peer.outlet.lane.unpark();
-        self.hot.push(peer.endpoint.0.index);
+        self.hot.push(peer.endpoint.0.index());
     }
 
     /// Whether a hot peer has been idle for long. The last one stays: it delays no other.

@@ -4,7 +4,7 @@ use crate::active::Arrival;
 use crate::credit::Budget;
 use crate::matching::{History, Messages, Posted};
 use crate::peer::{Peer, Peers, Phase};
-use crate::request::Requests;
+use crate::request::{Requests, Slot};
 use crate::schedule::Schedule;
 use crate::spare::Spare;
 use crate::wire::{Control, Flow};
@@ -37,7 +37,7 @@ pub struct Shared {
     /// Shut lanes whose bodies may still be lent.
     pub graveyard: Vec<Box<dyn Lane>>,
     /// A receive whose message was withdrawn. It is posted again before any other frame is read.
-    pub repost: Option<u32>,
+    pub repost: Option<Slot>,
     /// Endpoints that want their first connection.
     pub dials: VecDeque<Endpoint>,
     pub clock: Box<dyn Fn() -> Nanos>,

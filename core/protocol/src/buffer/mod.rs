@@ -7,11 +7,13 @@ pub use packed::{Pack, Unpack};
 
 use packed::{Packing, Unpacking};
 use parts::Parts;
-use plait_base::{Result, error};
+use plait_base::{Error, Result, error};
 use plait_transport::{Body, Bytes, Span};
 use std::any::Any;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
+use std::{ptr, slice};
 
 /// Bytes that are gathered or packed at a time, and so the room that [`Pack::pack`] is given.
 const STAGING_BYTES: usize = 64 << 10;
@@ -22,16 +24,28 @@ const STAGING_BYTES: usize = 64 << 10;
 /// A `Vec<u8>` converts to one that serves both ways; a receive fills it up to its length, not its
 /// capacity. `String`, `Arc<[u8]>` and static slices convert to ones for sending. The shapes of the
 /// sender's and the receiver's buffers need not agree.
-pub struct Buffer(Shape);
+pub struct Buffer {
+    // Three plain words, which stay in registers. As an enum it cost a third of a small message.
+    /// The first byte or, for [`PIECEWISE`], the box.
+    addr: *mut u8,
+    len: usize,
+    /// One of the constants below.
+    shape: usize,
+}
 
-enum Shape {
-    Raw { span: Span, writable: bool },
-    Vec(Vec<u8>),
-    Shared(Arc<[u8]>),
-    Static(&'static [u8]),
-    Parts(Box<Parts>),
-    Pack(Box<Packing>),
-    Unpack(Box<Unpacking>),
+const RAW: usize = 0;
+const RAW_MUT: usize = 1;
+const STATIC: usize = 2;
+/// From here on the buffer owns something.
+const SHARED: usize = 3;
+const PIECEWISE: usize = 4;
+/// Plus the vector's capacity.
+const VEC: usize = 5;
+
+enum Piecewise {
+    Parts(Parts),
+    Pack(Packing),
+    Unpack(Unpacking),
 }
 
 // SAFETY: whoever made a raw buffer vouched for its use by any thread; the other shapes are Send.
@@ -39,7 +53,7 @@ unsafe impl Send for Buffer {}
 
 impl Buffer {
     /// No bytes.
-    pub const EMPTY: Self = Self(Shape::Raw { span: Span::EMPTY, writable: true });
+    pub const EMPTY: Self = Self { addr: ptr::dangling_mut(), len: 0, shape: RAW_MUT };
 
     /// Memory that the caller keeps, for sending only.
     ///
@@ -48,7 +62,7 @@ impl Buffer {
     /// thread. An operation has it until it completes or its worker has been dropped.
     #[inline]
     pub const unsafe fn from_raw(addr: *const u8, len: usize) -> Self {
-        Self(Shape::Raw { span: Span::host(addr.cast_mut(), len), writable: false })
+        Self { addr: addr.cast_mut(), len, shape: RAW }
     }
 
     /// Memory that the caller keeps, for receiving or sending.
@@ -58,140 +72,148 @@ impl Buffer {
     /// writable, and no reference to them may be used.
     #[inline]
     pub const unsafe fn from_raw_mut(addr: *mut u8, len: usize) -> Self {
-        Self(Shape::Raw { span: Span::host(addr, len), writable: true })
+        Self { addr, len, shape: RAW_MUT }
     }
 
     /// Contiguous buffers that are sent from, or received into, one after another.
     pub fn from_parts(parts: impl IntoIterator<Item: Into<Self>>) -> Self {
-        Self(Shape::Parts(Box::new(Parts::new(parts.into_iter().map(Into::into).collect()))))
+        let parts: Vec<Self> = parts.into_iter().map(Into::into).collect();
+        let len = parts.iter().fold(0, |len: usize, part| len.saturating_add(part.len));
+        Self::boxed(len, Piecewise::Parts(Parts::new(parts)))
     }
 
     /// Data that `source` makes piece by piece, for sending.
     pub fn packing(source: impl Pack) -> Self {
-        Self(Shape::Pack(Box::new(Packing::new(Box::new(source)))))
+        let packing = Packing::new(Box::new(source));
+        Self::boxed(packing.len, Piecewise::Pack(packing))
     }
 
     /// Room that `sink` fills piece by piece, for receiving.
     pub fn unpacking(sink: impl Unpack) -> Self {
-        Self(Shape::Unpack(Box::new(Unpacking::new(Box::new(sink)))))
+        Self::boxed(sink.capacity(), Piecewise::Unpack(Unpacking::new(Box::new(sink))))
+    }
+
+    fn boxed(len: usize, piecewise: Piecewise) -> Self {
+        Self { addr: Box::into_raw(Box::new(piecewise)).cast(), len, shape: PIECEWISE }
     }
 
     /// The length in bytes.
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
-        match &self.0 {
-            Shape::Raw { span, .. } => span.len,
-            Shape::Vec(bytes) => bytes.len(),
-            Shape::Shared(bytes) => bytes.len(),
-            Shape::Static(bytes) => bytes.len(),
-            Shape::Parts(parts) => parts.len,
-            Shape::Pack(packing) => packing.len,
-            Shape::Unpack(unpacking) => unpacking.len,
-        }
+        self.len
     }
 
     /// Whether the length is zero.
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.len == 0
     }
 
     /// The bytes, unless the buffer is raw, in parts or packed.
     #[inline]
     pub fn as_slice(&self) -> Option<&[u8]> {
-        match &self.0 {
-            Shape::Vec(bytes) => Some(bytes),
-            Shape::Shared(bytes) => Some(bytes),
-            Shape::Static(bytes) => Some(bytes),
-            _ => None,
-        }
+        let is_slice = matches!(self.shape, STATIC | SHARED | VEC..);
+        // SAFETY: these shapes were made from a slice that lives as long as the buffer.
+        is_slice.then(|| unsafe { slice::from_raw_parts(self.addr, self.len) })
     }
 
     /// The vector that the buffer was made from; the buffer itself if it was made otherwise.
     #[inline]
     pub fn into_vec(self) -> Result<Vec<u8>, Self> {
-        match self.0 {
-            Shape::Vec(bytes) => Ok(bytes),
-            other => Err(Self(other)),
-        }
+        let Some(capacity) = self.shape.checked_sub(VEC) else { return Err(self) };
+        let this = ManuallyDrop::new(self);
+        // SAFETY: these are the parts of a vector, which the buffer no longer owns.
+        Ok(unsafe { Vec::from_raw_parts(this.addr, this.len, capacity) })
     }
 
     /// The parts that the buffer was made from, or else itself as the only part.
-    pub fn into_parts(self) -> Vec<Self> {
-        match self.0 {
-            Shape::Parts(parts) => parts.parts,
-            other => vec![Self(other)],
+    pub fn into_parts(mut self) -> Vec<Self> {
+        match self.piecewise() {
+            Some(Piecewise::Parts(parts)) => std::mem::take(&mut parts.parts),
+            _ => vec![self],
         }
     }
 
     /// The [`Pack`] or [`Unpack`] that the buffer was made from; the buffer if that is no `T`.
     pub fn into_inner<T: Any>(self) -> Result<Box<T>, Self> {
-        let inner: Box<dyn Any> = match self.0 {
-            Shape::Pack(it) if (&*it.source as &dyn Any).is::<T>() => it.source,
-            Shape::Unpack(it) if (&*it.sink as &dyn Any).is::<T>() => it.sink,
-            other => return Err(Self(other)),
+        if self.shape != PIECEWISE {
+            return Err(self);
+        }
+        let this = ManuallyDrop::new(self);
+        // SAFETY: this is the box, which the buffer no longer owns.
+        let inner: Box<dyn Any> = match *unsafe { Box::from_raw(this.addr.cast()) } {
+            Piecewise::Pack(it) if (&*it.source as &dyn Any).is::<T>() => it.source,
+            Piecewise::Unpack(it) if (&*it.sink as &dyn Any).is::<T>() => it.sink,
+            other => return Err(Self::boxed(this.len, other)),
         };
         Ok(inner.downcast().expect("the type was just checked"))
     }
 
+    #[inline(always)]
+    fn piecewise(&mut self) -> Option<&mut Piecewise> {
+        // SAFETY: this shape owns such a box.
+        (self.shape == PIECEWISE).then(|| unsafe { &mut *self.addr.cast() })
+    }
+
+    /// Moves the buffer out, and leaves one that owns nothing and must not be used.
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> Self {
+        Self { addr: self.addr, len: self.len, shape: std::mem::replace(&mut self.shape, RAW) }
+    }
+
     /// The memory, if it is one run.
     #[inline(always)]
-    pub(crate) fn span(&mut self) -> Option<Span> {
-        let shared = |bytes: &[u8]| Span::host(bytes.as_ptr().cast_mut(), bytes.len());
-        match &mut self.0 {
-            Shape::Raw { span, .. } => Some(*span),
-            Shape::Vec(bytes) => Some(Span::host(bytes.as_mut_ptr(), bytes.len())),
-            Shape::Shared(bytes) => Some(shared(bytes)),
-            Shape::Static(bytes) => Some(shared(bytes)),
-            _ => None,
-        }
+    pub(crate) fn span(&self) -> Option<Span> {
+        (self.shape != PIECEWISE).then(|| Span::host(self.addr, self.len))
     }
 
     /// Whether the memory would outlive the buffer if the buffer were leaked.
     pub(crate) fn is_owned(&self) -> bool {
-        !matches!(self.0, Shape::Raw { .. })
+        !matches!(self.shape, RAW | RAW_MUT)
     }
 
     /// Readies the buffer for a send.
+    #[inline]
     pub(crate) fn begin_send(&mut self) -> Result<()> {
-        match &mut self.0 {
-            Shape::Parts(parts) => parts.begin(false),
-            Shape::Pack(packing) => {
-                packing.begin();
-                Ok(())
+        match self.piecewise() {
+            None => {}
+            Some(Piecewise::Parts(parts)) => parts.begin(false)?,
+            Some(Piecewise::Pack(packing)) => packing.begin(),
+            Some(Piecewise::Unpack(_)) => {
+                return Err(error!(InvalidInput, "an unpacking buffer cannot be sent"));
             }
-            Shape::Unpack(_) => Err(error!(InvalidInput, "an unpacking buffer cannot be sent")),
-            _ => Ok(()),
         }
+        Ok(())
     }
 
     /// Readies the buffer for a receive.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin_receive(&mut self) -> Result<()> {
-        #[inline(never)]
-        fn begin(shape: &mut Shape) -> Result<()> {
-            match shape {
-                Shape::Parts(parts) => parts.begin(true),
-                Shape::Unpack(_) => Ok(()),
-                _ => Err(error!(InvalidInput, "cannot receive into a buffer that is for sending")),
-            }
+        #[cold]
+        fn read_only() -> Error {
+            error!(InvalidInput, "cannot receive into a buffer that is for sending")
         }
-        match &mut self.0 {
-            Shape::Raw { writable: true, .. } | Shape::Vec(_) => Ok(()),
-            other => begin(other),
+        if matches!(self.shape, RAW_MUT | VEC..) {
+            return Ok(());
+        }
+        match self.piecewise() {
+            Some(Piecewise::Parts(parts)) => parts.begin(true),
+            Some(Piecewise::Unpack(_)) => Ok(()),
+            _ => Err(read_only()),
         }
     }
 
     /// Some of the bytes from `offset` up to `end`: at least one, if there are any. They stay valid
     /// until the next call; offsets never go back, except in a contiguous buffer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&mut self, offset: usize, end: usize) -> Result<Body> {
         let staged = |bytes: &[u8]| Body { prefix: Bytes::of(bytes), data: Span::EMPTY };
         if let Some(span) = self.span() {
             return Ok(Body { prefix: Bytes::EMPTY, data: span.part(offset, end - offset) });
         }
-        match &mut self.0 {
-            Shape::Parts(parts) if offset < end => Ok(parts.read(offset, end)),
-            Shape::Pack(packing) if offset < end => packing.read(offset, end).map(staged),
+        match self.piecewise() {
+            Some(Piecewise::Parts(parts)) if offset < end => Ok(parts.read(offset, end)),
+            Some(Piecewise::Pack(packing)) if offset < end => packing.read(offset, end).map(staged),
             _ => Ok(staged(&[])),
         }
     }
@@ -202,28 +224,39 @@ impl Buffer {
     /// The bytes must be readable, and [`begin_receive`](Self::begin_receive) have succeeded.
     #[inline(always)]
     pub(crate) unsafe fn write(&mut self, offset: usize, bytes: Bytes) -> Result<()> {
-        let Some(span) = self.span() else {
-            // SAFETY: the caller vouches for the bytes.
-            return unsafe { self.write_piecewise(offset, bytes) };
-        };
-        if offset < span.len {
-            // SAFETY: the span is writable, and the copy is cut to it.
-            unsafe { bytes.take(span.len - offset).copy_to(span.addr.add(offset)) };
+        let bytes = bytes.take(self.len.saturating_sub(offset));
+        let to = self.addr.wrapping_add(offset);
+        // SAFETY: the caller vouches for the bytes and the buffer, and the bytes are cut to fit.
+        unsafe {
+            match self.piecewise() {
+                None => bytes.copy_to(to),
+                Some(Piecewise::Parts(parts)) => parts.write(offset, bytes),
+                Some(Piecewise::Unpack(unpacking)) => unpacking.write(offset, bytes)?,
+                Some(Piecewise::Pack(_)) => {}
+            }
         }
         Ok(())
     }
+}
 
-    #[inline(never)]
-    unsafe fn write_piecewise(&mut self, offset: usize, bytes: Bytes) -> Result<()> {
-        let bytes = bytes.take(self.len().saturating_sub(offset));
-        match &mut self.0 {
-            // SAFETY: the caller vouches for the bytes, and they fit.
-            Shape::Parts(parts) => unsafe { parts.write(offset, bytes) },
-            // SAFETY: as above.
-            Shape::Unpack(unpacking) => return unsafe { unpacking.write(offset, bytes) },
-            _ => {}
+impl Drop for Buffer {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        unsafe fn release(addr: *mut u8, len: usize, shape: usize) {
+            // SAFETY: each shape was made from this owner, and the caller is done with it.
+            unsafe {
+                match shape {
+                    SHARED => drop(Arc::from_raw(ptr::slice_from_raw_parts(addr, len))),
+                    PIECEWISE => drop(Box::<Piecewise>::from_raw(addr.cast())),
+                    _ => drop(Vec::from_raw_parts(addr, len, shape - VEC)),
+                }
+            }
         }
-        Ok(())
+        if self.shape >= SHARED {
+            // SAFETY: the shape is one that owns, and the buffer is not used again.
+            unsafe { release(self.addr, self.len, self.shape) };
+        }
     }
 }
 
@@ -237,7 +270,8 @@ impl Default for Buffer {
 impl From<Vec<u8>> for Buffer {
     #[inline]
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Shape::Vec(bytes))
+        let mut bytes = ManuallyDrop::new(bytes);
+        Self { addr: bytes.as_mut_ptr(), len: bytes.len(), shape: VEC + bytes.capacity() }
     }
 }
 
@@ -250,21 +284,21 @@ impl From<String> for Buffer {
 impl From<Arc<[u8]>> for Buffer {
     #[inline]
     fn from(bytes: Arc<[u8]>) -> Self {
-        Self(Shape::Shared(bytes))
+        Self { len: bytes.len(), addr: Arc::into_raw(bytes).cast_mut().cast(), shape: SHARED }
     }
 }
 
 impl From<&'static [u8]> for Buffer {
     #[inline]
     fn from(bytes: &'static [u8]) -> Self {
-        Self(Shape::Static(bytes))
+        Self { addr: bytes.as_ptr().cast_mut(), len: bytes.len(), shape: STATIC }
     }
 }
 
 impl<const N: usize> From<&'static [u8; N]> for Buffer {
     #[inline]
     fn from(bytes: &'static [u8; N]) -> Self {
-        Self(Shape::Static(bytes))
+        bytes[..].into()
     }
 }
 
@@ -276,6 +310,6 @@ impl From<&'static str> for Buffer {
 
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Buffer({} bytes)", self.len())
+        write!(f, "Buffer({} bytes)", self.len)
     }
 }

@@ -76,13 +76,12 @@ impl Packing {
 
 pub struct Unpacking {
     pub sink: Box<dyn Unpack>,
-    pub len: usize,
     staging: Vec<u8>,
 }
 
 impl Unpacking {
     pub fn new(sink: Box<dyn Unpack>) -> Self {
-        Self { len: sink.capacity(), sink, staging: Vec::new() }
+        Self { sink, staging: Vec::new() }
     }
 
     /// # Safety

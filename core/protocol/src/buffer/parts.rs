@@ -10,7 +10,6 @@ const OWN_FRAME_BYTES: usize = 8 << 10;
 
 pub struct Parts {
     pub parts: Vec<Buffer>,
-    pub len: usize,
     /// The part last used and its offset, so that a pass over the buffer is linear.
     cursor: (usize, usize),
     staging: Vec<u8>,
@@ -20,8 +19,7 @@ pub struct Parts {
 
 impl Parts {
     pub fn new(parts: Vec<Buffer>) -> Self {
-        let len = parts.iter().fold(0, |len: usize, part| len.saturating_add(part.len()));
-        Self { parts, len, cursor: (0, 0), staging: Vec::new(), staged: 0..0 }
+        Self { parts, cursor: (0, 0), staging: Vec::new(), staged: 0..0 }
     }
 
     pub fn begin(&mut self, receiving: bool) -> Result<()> {

@@ -1,6 +1,7 @@
 //! A hash table from a key to the queue of slots that have it. Every step takes constant time.
 
-use crate::list::NIL;
+/// The slot number that names no slot.
+const NIL: u32 = u32::MAX;
 
 pub type IndexKey = (u64, u64);
 

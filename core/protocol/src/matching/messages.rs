@@ -1,7 +1,7 @@
 //! Messages that have arrived, or been announced, and that no receive has taken yet.
 
 use super::index::{Index, IndexKey};
-use crate::list::{Linked, Links, List};
+use crate::list::{Links, List, Table};
 use crate::{Endpoint, Envelope, Filter, Message};
 use plait_base::slab::Slab;
 use plait_base::{Error, Result, error};
@@ -35,7 +35,7 @@ pub enum Holder {
 }
 
 pub struct Stored {
-    links: Links,
+    links: Links<u32>,
     pub envelope: Envelope,
     pub content: Content,
     pub holder: Holder,
@@ -43,10 +43,10 @@ pub struct Stored {
     pub cost: usize,
 }
 
-impl Linked for Stored {
+impl Table<u32, 0> for Slab<Stored> {
     #[inline]
-    fn links(&mut self) -> &mut Links {
-        &mut self.links
+    fn links(&mut self, slot: u32) -> &mut Links<u32> {
+        &mut self[slot].links
     }
 }
 
@@ -67,7 +67,7 @@ impl Class {
 pub struct Messages {
     pub table: Slab<Stored>,
     /// Those that the matcher holds, in the order of arrival.
-    queue: List,
+    queue: List<u32>,
     queued: usize,
     /// Built when first asked for. The first `live` are kept up, until the queue is empty.
     classes: Vec<Class>,
@@ -89,8 +89,8 @@ impl Messages {
         holder: Holder,
         cost: usize,
     ) -> u32 {
-        let stored = Stored { links: Links::default(), envelope, content, holder, cost };
-        let slot = self.table.insert_with(|_| stored).index;
+        let stored = Stored { links: Links::NONE, envelope, content, holder, cost };
+        let slot = self.table.insert_with(|_| stored).index();
         if holder == Holder::Queue {
             self.queue.push(&mut self.table, slot);
             self.queued += 1;
@@ -99,6 +99,11 @@ impl Messages {
             }
         }
         slot
+    }
+
+    #[inline(always)]
+    pub fn none_queued(&self) -> bool {
+        self.queue.is_empty()
     }
 
     /// The oldest queued message that `filter` takes.
@@ -116,7 +121,7 @@ impl Messages {
         }
         let mut slot = self.queue.first()?;
         loop {
-            slot = List::after(&mut self.table, slot)?;
+            slot = self.queue.after(&mut self.table, slot)?;
             let Envelope { tag, sender, .. } = self.table[slot].envelope;
             if filter.takes(tag, sender) {
                 return Some(slot);
@@ -143,7 +148,7 @@ impl Messages {
         while let Some(slot) = next {
             let Envelope { tag, sender, .. } = self.table[slot].envelope;
             class.index.insert(slot, class.key(tag, Some(sender)), false);
-            next = List::after(&mut self.table, slot);
+            next = self.queue.after(&mut self.table, slot);
         }
         Some(class)
     }
@@ -171,7 +176,7 @@ impl Messages {
     /// The slot of a message that the program holds.
     pub fn held(&self, message: Message) -> Result<u32> {
         match self.table.get(message.0).map(|stored| stored.holder) {
-            Some(Holder::Program | Holder::Probe) => Ok(message.0.index),
+            Some(Holder::Program | Holder::Probe) => Ok(message.0.index()),
             _ => Err(error!(
                 InvalidInput,
                 "the message was fetched or declined, or is another worker's"

@@ -1,10 +1,13 @@
-//! Receives that wait for a message. A match costs one lookup for each mask in use.
+//! Receives that wait for a message.
+//!
+//! Most messages take the oldest receive, which needs no lookup. A receive goes into the index
+//! only when a message has passed it over; a match there costs one lookup for each mask in use.
 
 use super::index::{Found, Index, IndexKey};
-use crate::request::Requests;
-use crate::{Endpoint, Filter};
+use crate::Endpoint;
+use crate::request::{Queue, Requests, Slot};
 
-/// The receives that share a mask, and all name a sender or all do not.
+/// The indexed receives that share a mask, and all name a sender or all do not.
 struct Class {
     mask: u64,
     scoped: bool,
@@ -12,6 +15,8 @@ struct Class {
 }
 
 pub struct Posted {
+    /// Receives that are not indexed. All are newer than those that are.
+    fresh: Queue,
     index: Index,
     /// A class's position is part of its keys. Empty ones are reused, and none is last.
     classes: Vec<Class>,
@@ -19,22 +24,39 @@ pub struct Posted {
 
 #[inline(always)]
 fn key(class: usize, tag: u64, sender: Option<Endpoint>) -> IndexKey {
-    (tag, (class as u64) << 32 | sender.map_or(0, |sender| u64::from(sender.0.index)))
+    (tag, (class as u64) << 32 | sender.map_or(0, |sender| u64::from(sender.0.index())))
 }
 
 impl Posted {
     pub fn new(seed: u64) -> Self {
-        Self { index: Index::new(seed), classes: Vec::new() }
+        Self { fresh: Queue::default(), index: Index::new(seed), classes: Vec::new() }
     }
 
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.classes.is_empty()
-    }
-
-    /// Adds a receive, behind the others with its filter unless it is the `oldest`.
     #[inline(always)]
-    pub fn insert(&mut self, slot: u32, filter: Filter, oldest: bool) {
+    pub fn is_empty(&self) -> bool {
+        self.fresh.is_empty() && self.classes.is_empty()
+    }
+
+    /// Adds the newest receive.
+    #[inline(always)]
+    pub fn push(&mut self, requests: &mut Requests, slot: Slot) {
+        requests[slot].indexed = false;
+        self.fresh.push(requests, slot);
+    }
+
+    /// Adds a receive that is older than all others with its filter.
+    pub fn put_back(&mut self, requests: &mut Requests, slot: Slot) {
+        while let Some(fresh) = self.fresh.pop(requests) {
+            self.add_to_index(requests, fresh, false);
+        }
+        self.add_to_index(requests, slot, true);
+    }
+
+    #[inline(always)]
+    fn add_to_index(&mut self, requests: &mut Requests, slot: Slot, oldest: bool) {
+        let request = &mut requests[slot];
+        request.indexed = true;
+        let filter = request.filter;
         let (mask, scoped) = (filter.mask, filter.sender.is_some());
         let classes = &mut self.classes;
         let same = classes.iter().position(|class| class.mask == mask && class.scoped == scoped);
@@ -48,31 +70,52 @@ impl Posted {
             empty
         });
         classes[class].count += 1;
-        self.index.insert(slot, key(class, filter.tag, filter.sender), oldest);
+        self.index.insert(request.number(), key(class, filter.tag, filter.sender), oldest);
     }
 
     /// Takes out the oldest receive that takes this message.
     #[inline(always)]
-    pub fn take(&mut self, requests: &Requests, tag: u64, sender: Endpoint) -> Option<u32> {
+    pub fn take(&mut self, requests: &mut Requests, tag: u64, sender: Endpoint) -> Option<Slot> {
+        if self.classes.is_empty() && requests[self.fresh.first()?].filter.takes(tag, sender) {
+            return self.fresh.pop(requests);
+        }
+        self.search(requests, tag, sender)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, requests: &mut Requests, tag: u64, sender: Endpoint) -> Option<Slot> {
+        let order = |found: Found| requests[requests.numbered(found.slot)].order;
         let mut best: Option<Found> = None;
         for (number, class) in self.classes.iter().enumerate() {
+            let key = key(number, tag & class.mask, class.scoped.then_some(sender));
             if class.count > 0
-                && let Some(found) =
-                    self.index.first(key(number, tag & class.mask, class.scoped.then_some(sender)))
-                && best.is_none_or(|best| requests[found.slot].order < requests[best.slot].order)
+                && let Some(found) = self.index.first(key)
+                && best.is_none_or(|best| order(found) < order(best))
             {
                 best = Some(found);
             }
         }
-        let best = best?;
-        let key = self.index.remove_first(best);
-        self.uncount(key);
-        Some(best.slot)
+        if let Some(best) = best {
+            let key = self.index.remove_first(best);
+            self.uncount(key);
+            return Some(requests.numbered(best.slot));
+        }
+        loop {
+            let slot = self.fresh.pop(requests)?;
+            if requests[slot].filter.takes(tag, sender) {
+                return Some(slot);
+            }
+            self.add_to_index(requests, slot, false);
+        }
     }
 
-    pub fn remove(&mut self, slot: u32) {
-        let key = self.index.remove(slot);
-        self.uncount(key);
+    pub fn remove(&mut self, requests: &mut Requests, slot: Slot) {
+        if requests[slot].indexed {
+            let key = self.index.remove(requests[slot].number());
+            self.uncount(key);
+        } else {
+            self.fresh.remove(requests, slot);
+        }
     }
 
     #[inline(always)]

@@ -5,18 +5,18 @@
 
 use super::{failure, pump};
 use crate::peer::{Peer, Peers};
-use crate::request::{Parting, State};
+use crate::request::{Parting, Slot, State};
 use crate::shared::Shared;
 use crate::wire::{Control, Flow};
 use plait_base::{Error, error};
 
 /// Cancels any request, unless it is too late for that.
-pub fn cancel_any(shared: &mut Shared, peers: &mut Peers, slot: u32, why: Error) {
+pub fn cancel_any(shared: &mut Shared, peers: &mut Peers, slot: Slot, why: Error) {
     let request = &shared.requests[slot];
     match request.endpoint.and_then(|endpoint| peers.get_mut(endpoint.0)) {
         Some(peer) => cancel(shared, peer, slot, why),
         None if request.state == State::Posted => {
-            shared.posted.remove(slot);
+            shared.posted.remove(&mut shared.requests, slot);
             shared.requests.fail(slot, why);
         }
         None => {}
@@ -24,7 +24,7 @@ pub fn cancel_any(shared: &mut Shared, peers: &mut Peers, slot: u32, why: Error)
 }
 
 /// Cancels a request of `peer`, unless it is too late for that.
-pub fn cancel(shared: &mut Shared, peer: &mut Peer, slot: u32, why: Error) {
+pub fn cancel(shared: &mut Shared, peer: &mut Peer, slot: Slot, why: Error) {
     let requests = &mut shared.requests;
     let request = &mut requests[slot];
     if request.canceling.is_some() {
@@ -34,7 +34,7 @@ pub fn cancel(shared: &mut Shared, peer: &mut Peer, slot: u32, why: Error) {
         State::Free | State::Done | State::Reported => return,
         State::Posted => {
             peer.inbox.posted.remove(requests, slot);
-            shared.posted.remove(slot);
+            shared.posted.remove(requests, slot);
             return requests.fail(slot, why);
         }
         State::Reading { .. } => {
@@ -103,7 +103,7 @@ pub fn expire(shared: &mut Shared, peers: &mut Peers) -> bool {
 }
 
 /// Ends a send whose receiver has not answered its cancellation.
-fn withdraw(shared: &mut Shared, peer: &mut Peer, slot: u32) {
+fn withdraw(shared: &mut Shared, peer: &mut Peer, slot: Slot) {
     let request = &mut shared.requests[slot];
     let control = match request.state {
         _ if peer.is_over() => return,

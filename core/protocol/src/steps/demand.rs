@@ -5,6 +5,7 @@ use crate::Envelope;
 use crate::matching::{Content, Holder};
 use crate::outlet::SLICE_BYTES;
 use crate::peer::Peer;
+use crate::request::Slot;
 use crate::shared::Shared;
 use crate::wire::{Control, MAX_ANNOUNCED, MAX_MESSAGE};
 use plait_base::clock::Nanos;
@@ -21,7 +22,7 @@ pub enum Inbound {
 }
 
 pub struct Transfer {
-    pub slot: u32,
+    pub slot: Slot,
     /// What is missing of the part that the sender moves, and of the part that we read.
     head: Range<usize>,
     tail: Range<usize>,
@@ -96,7 +97,7 @@ pub fn on_announce(
 }
 
 /// Asks for the bytes of a message that a receive has matched.
-pub fn start(shared: &mut Shared, peer: &mut Peer, id: u64, slot: u32) {
+pub fn start(shared: &mut Shared, peer: &mut Peer, id: u64, slot: Slot) {
     let request = &mut shared.requests[slot];
     let len = request.len.min(request.buffer.len());
     let possible = peer.plan.direct != DirectCopy::Off && len >= peer.plan.direct_from;

@@ -4,6 +4,7 @@ use super::{demand, post, violation};
 use crate::active::Arrival;
 use crate::matching::{Content, Holder};
 use crate::peer::Peer;
+use crate::request::Slot;
 use crate::shared::{Pending, Shared};
 use crate::wire::{ANNOUNCEMENT, Flow, MAX_EAGER_ACTIVE, MAX_HEADER, MESSAGE_COST, Words};
 use crate::{Envelope, Message};
@@ -19,7 +20,7 @@ pub struct Partial {
 
 /// Where the rest of a message goes.
 pub enum Sink {
-    Request(u32),
+    Request(Slot),
     Stored(u32),
     Active(Label, Vec<u8>),
     /// The program declined it.
@@ -201,7 +202,7 @@ pub fn on_abort(shared: &mut Shared, peer: &mut Peer, failed: bool) -> Result<()
 }
 
 /// Forgets the message whose frames were still coming. Returns the receive that it was filling.
-pub fn break_off(shared: &mut Shared, peer: &mut Peer, why: &Error) -> Option<u32> {
+pub fn break_off(shared: &mut Shared, peer: &mut Peer, why: &Error) -> Option<Slot> {
     let Partial { len, sink, .. } = peer.inbox.partial.take()?;
     match sink {
         Sink::Request(slot) => return Some(slot),

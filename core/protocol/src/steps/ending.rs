@@ -71,7 +71,7 @@ pub fn begin(shared: &mut Shared, peer: &mut Peer, parting: Parting) {
 /// Ends the receives that wait for this peer alone.
 pub fn end_receives(shared: &mut Shared, peer: &mut Peer, why: &Error) {
     while let Some(slot) = peer.inbox.posted.pop(&mut shared.requests) {
-        shared.posted.remove(slot);
+        shared.posted.remove(&mut shared.requests, slot);
         shared.requests.fail(slot, why.clone());
     }
     stream::end_readers(shared, peer, why);

@@ -85,7 +85,7 @@ fn unshow(shared: &mut Shared, peers: &mut Peers) {
     }
     if let Some(message) = arrival.announced.filter(|it| shared.messages.table.get(it.0).is_some())
     {
-        post::decline(shared, peers, message.0.index);
+        post::decline(shared, peers, message.0.index());
     }
 }
 

@@ -4,7 +4,7 @@ use super::eager::{self, Sink};
 use super::{demand, ending};
 use crate::matching::{Content, Stored};
 use crate::peer::{Peer, Peers};
-use crate::request::State;
+use crate::request::{Slot, State};
 use crate::shared::Shared;
 use crate::wire::Flow;
 use crate::{Buffer, Envelope, Filter, Op};
@@ -19,15 +19,20 @@ pub fn receive(shared: &mut Shared, peers: &mut Peers, filter: Filter, mut buffe
     let slot = shared.requests.start(State::Posted, filter.sender, buffer);
     let request = &mut shared.requests[slot];
     (request.filter, request.order) = (filter, order);
-    match post(shared, peers, slot, filter, false) {
-        true => Op::Pending(shared.requests.id(slot)),
-        false => shared.requests.submitted(slot),
+    if filter.sender.is_none() && shared.messages.none_queued() {
+        shared.posted.push(&mut shared.requests, slot);
+        return Op::Pending(shared.requests.id(slot));
     }
+    if must_wait(shared, peers, slot) {
+        shared.posted.push(&mut shared.requests, slot);
+    }
+    shared.requests.submitted(slot)
 }
 
-/// Gives a receive its message, or makes it wait. Returns whether it waits in the matcher.
-#[inline(always)]
-fn post(shared: &mut Shared, peers: &mut Peers, slot: u32, filter: Filter, oldest: bool) -> bool {
+/// Gives a receive its message if that is here, or fails it if none can come.
+#[inline(never)]
+fn must_wait(shared: &mut Shared, peers: &mut Peers, slot: Slot) -> bool {
+    let filter = shared.requests[slot].filter;
     if let Some(message) = shared.messages.find(filter) {
         let Envelope { tag, sender, .. } = shared.messages.table[message].envelope;
         shared.requests[slot].mark = shared.history.note(tag, sender);
@@ -46,14 +51,13 @@ fn post(shared: &mut Shared, peers: &mut Peers, slot: u32, filter: Filter, oldes
             }
         }
     }
-    shared.posted.insert(slot, filter, oldest);
     true
 }
 
 /// The oldest posted receive that takes a message which has just come from `peer`, bound to it.
 #[inline(always)]
-pub fn take_posted(shared: &mut Shared, peer: &mut Peer, tag: u64, len: usize) -> Option<u32> {
-    let slot = shared.posted.take(&shared.requests, tag, peer.endpoint)?;
+pub fn take_posted(shared: &mut Shared, peer: &mut Peer, tag: u64, len: usize) -> Option<Slot> {
+    let slot = shared.posted.take(&mut shared.requests, tag, peer.endpoint)?;
     let request = &mut shared.requests[slot];
     let scoped = request.endpoint.replace(peer.endpoint).is_some();
     (request.state, request.tag, request.len) = (State::Filling, tag, len);
@@ -66,7 +70,7 @@ pub fn take_posted(shared: &mut Shared, peer: &mut Peer, tag: u64, len: usize) -
 
 /// Binds a receive to a stored message.
 #[inline(never)]
-pub fn deliver(shared: &mut Shared, peers: &mut Peers, message: u32, slot: u32) {
+pub fn deliver(shared: &mut Shared, peers: &mut Peers, message: u32, slot: Slot) {
     let Stored { envelope: Envelope { tag, len, sender }, content, cost, .. } =
         shared.messages.remove(message);
     let request = &mut shared.requests[slot];
@@ -79,12 +83,12 @@ pub fn deliver(shared: &mut Shared, peers: &mut Peers, message: u32, slot: u32) 
             if bytes.len() - skip == len {
                 shared.requests.complete_receive(slot);
             } else {
-                redirect(&mut peers[sender.0.index], Sink::Request(slot));
+                redirect(&mut peers[sender.0.index()], Sink::Request(slot));
             }
             shared.spare.give(bytes);
             shared.free_from(peers, sender, Flow::Tag, cost);
         }
-        Content::Announced(id) => demand::start(shared, &mut peers[sender.0.index], id, slot),
+        Content::Announced(id) => demand::start(shared, &mut peers[sender.0.index()], id, slot),
         Content::Gone(why) => shared.requests.fail(slot, why),
     }
 }
@@ -96,12 +100,12 @@ pub fn decline(shared: &mut Shared, peers: &mut Peers, message: u32) {
     match content {
         Content::Here { bytes, skip } => {
             if bytes.len() - skip < len {
-                redirect(&mut peers[sender.0.index], Sink::Nowhere);
+                redirect(&mut peers[sender.0.index()], Sink::Nowhere);
             }
             shared.spare.give(bytes);
             shared.free_from(peers, sender, Flow::Tag, cost);
         }
-        Content::Announced(id) => demand::decline(shared, &mut peers[sender.0.index], id),
+        Content::Announced(id) => demand::decline(shared, &mut peers[sender.0.index()], id),
         Content::Gone(_) => {}
     }
 }
@@ -112,7 +116,7 @@ fn redirect(peer: &mut Peer, sink: Sink) {
 
 /// Deals with a receive whose message was withdrawn. It waits again, as if it had never matched,
 /// unless that would break the order of receives.
-pub fn unmatch(shared: &mut Shared, slot: u32, failed: bool) {
+pub fn unmatch(shared: &mut Shared, slot: Slot, failed: bool) {
     let request = &mut shared.requests[slot];
     let may_wait = !failed
         && request.order != 0
@@ -126,7 +130,7 @@ pub fn unmatch(shared: &mut Shared, slot: u32, failed: bool) {
 }
 
 #[cold]
-pub fn repost(shared: &mut Shared, peers: &mut Peers, slot: u32) {
+pub fn repost(shared: &mut Shared, peers: &mut Peers, slot: Slot) {
     let request = &mut shared.requests[slot];
     let filter = request.filter;
     (request.state, request.endpoint) = (State::Posted, filter.sender);
@@ -134,5 +138,7 @@ pub fn repost(shared: &mut Shared, peers: &mut Peers, slot: u32) {
     if filter.sender.is_some_and(|sender| ending::held(peers, sender).is_err()) {
         return shared.requests.fail(slot, ending::closed());
     }
-    post(shared, peers, slot, filter, true);
+    if must_wait(shared, peers, slot) {
+        shared.posted.put_back(&mut shared.requests, slot);
+    }
 }

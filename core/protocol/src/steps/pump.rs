@@ -3,7 +3,7 @@
 use super::{demand, ending, stream, supply};
 use crate::Delivery;
 use crate::peer::Peer;
-use crate::request::{Request, State};
+use crate::request::{Request, Slot, State};
 use crate::shared::Shared;
 use crate::wire::{ANNOUNCEMENT, Control, Flow, MAX_ANNOUNCED, MAX_EAGER_ACTIVE, MAX_MESSAGE};
 use crate::wire::{MESSAGE_COST, MIN_WINDOW, Packet, Words};
@@ -74,7 +74,7 @@ fn refund(peer: &mut Peer, flow: Flow) {
 }
 
 /// Sends the first frame of the message at the front of a queue. False if it has to wait.
-fn begin(shared: &mut Shared, peer: &mut Peer, flow: Flow, slot: u32) -> bool {
+fn begin(shared: &mut Shared, peer: &mut Peer, flow: Flow, slot: Slot) -> bool {
     let request = &mut shared.requests[slot];
     let credit = peer.outbox.credits[flow as usize];
     let (len, tag) = (request.len, request.tag);
@@ -182,7 +182,7 @@ fn finish_partial(shared: &mut Shared, peer: &mut Peer) -> bool {
 }
 
 /// Completes a send that has no more to give the lane, as soon as the lane is done with it.
-pub fn handed_over(shared: &mut Shared, peer: &mut Peer, slot: u32) {
+pub fn handed_over(shared: &mut Shared, peer: &mut Peer, slot: Slot) {
     let request = &mut shared.requests[slot];
     let hurried = request.error.is_some() || request.canceling.is_some();
     if peer.outlet.is_settled() || hurried && !peer.outlet.lane.attributes().borrows {
@@ -209,7 +209,7 @@ pub fn complete_ticketed(shared: &mut Shared, peer: &mut Peer) {
 /// The mark of a flush while sends that came before it are still queued.
 const NO_TICKET: Ticket = Ticket::MAX;
 
-pub fn start_flush(shared: &mut Shared, peer: &mut Peer, slot: u32) {
+pub fn start_flush(shared: &mut Shared, peer: &mut Peer, slot: Slot) {
     let order = shared.next_order();
     let request = &mut shared.requests[slot];
     (request.order, request.mark) = (order, NO_TICKET);

@@ -2,7 +2,7 @@
 
 use super::pump;
 use crate::peer::Peer;
-use crate::request::State;
+use crate::request::{Request, Slot, State};
 use crate::shared::Shared;
 use crate::wire::{
     ANNOUNCEMENT, Flow, MAX_EAGER_ACTIVE, MAX_HEADER, MAX_MESSAGE, MESSAGE_COST, Packet,
@@ -22,8 +22,9 @@ pub struct Send<'a> {
 }
 
 #[inline(always)]
-pub fn submit(shared: &mut Shared, peer: &mut Peer, send: Send<'_>, mut buffer: Buffer) -> Op {
+pub fn submit(shared: &mut Shared, peer: &mut Peer, send: Send<'_>, buffer: Buffer) -> Op {
     let Send { flow, tag, header, delivery } = send;
+    let mut begun = None;
     let outbox = &mut peer.outbox;
     let credit = &mut outbox.credits[flow as usize].left;
     if let Some(data) = buffer.span()
@@ -51,67 +52,74 @@ pub fn submit(shared: &mut Shared, peer: &mut Peer, send: Send<'_>, mut buffer: 
             if sent.len == len && sent.ticket == 0 {
                 return Op::Done(Completion::new(data.len, tag, Some(peer.endpoint), buffer));
             }
-            return carry_on(shared, peer, send, buffer, sent.len);
+            begun = Some(sent.len);
         }
     }
-    enqueue(shared, peer, send, buffer)
-}
-
-fn start(shared: &mut Shared, peer: &Peer, send: Send<'_>, buffer: Buffer) -> u32 {
-    let (len, order) = (buffer.len(), shared.next_order());
-    let slot = shared.requests.start(State::Queued(send.flow), Some(peer.endpoint), buffer);
-    let request = &mut shared.requests[slot];
-    (request.tag, request.order, request.delivery) = (send.tag, order, send.delivery);
-    request.len = if send.flow == Flow::Stream { 0 } else { len };
-    request.header.clear();
-    if send.flow == Flow::Active {
-        request.header.resize(ANNOUNCEMENT, 0);
-        request.header.extend_from_slice(send.header);
+    // Buffers and completions that no call sees stay in registers.
+    let slot = shared.requests.start(State::Queued(flow), Some(peer.endpoint), buffer);
+    (shared.requests[slot].tag, shared.requests[slot].delivery) = (tag, delivery);
+    match begun {
+        Some(sent) => carry_on(shared, peer, slot, flow, header, sent),
+        None => enqueue(shared, peer, slot, flow, header),
     }
-    slot
+    shared.requests.submitted(slot)
 }
 
-/// Makes a request of a send whose first `sent` bytes are in the lane.
+#[inline(always)]
+fn describe(shared: &mut Shared, slot: Slot, flow: Flow, header: &[u8]) {
+    let order = shared.next_order();
+    let request = &mut shared.requests[slot];
+    request.order = order;
+    request.len = if flow == Flow::Stream { 0 } else { request.buffer.len() };
+    request.header.clear();
+    if flow == Flow::Active {
+        request.header.resize(ANNOUNCEMENT, 0);
+        request.header.extend_from_slice(header);
+    }
+}
+
+/// Goes on with a send whose first `sent` bytes are in the lane.
 #[inline(never)]
 fn carry_on(
     shared: &mut Shared,
     peer: &mut Peer,
-    send: Send<'_>,
-    buffer: Buffer,
+    slot: Slot,
+    flow: Flow,
+    header: &[u8],
     sent: usize,
-) -> Op {
-    let slot = start(shared, peer, send, buffer);
+) {
+    describe(shared, slot, flow, header);
     let request = &mut shared.requests[slot];
-    if send.flow == Flow::Stream {
+    if flow == Flow::Stream {
         request.len = sent;
         peer.outbox.queues[Flow::Stream as usize].push(&mut shared.requests, slot);
+    } else if sent == header.len() + request.len {
+        return pump::handed_over(shared, peer, slot);
     } else {
         (request.state, request.mark) = (State::Partial, sent as u64);
         peer.outbox.partial = Some(slot);
     }
-    pump::pump_flow(shared, peer, send.flow);
-    shared.requests.submitted(slot)
+    pump::pump_flow(shared, peer, flow);
 }
 
 #[inline(never)]
-fn enqueue(shared: &mut Shared, peer: &mut Peer, send: Send<'_>, mut buffer: Buffer) -> Op {
-    if let Err(error) = check(peer, send, &mut buffer) {
-        return Op::failed(error, Some(peer.endpoint), buffer);
+fn enqueue(shared: &mut Shared, peer: &mut Peer, slot: Slot, flow: Flow, header: &[u8]) {
+    if let Err(error) = check(peer, &mut shared.requests[slot], header.len()) {
+        return shared.requests.fail(slot, error);
     }
-    let slot = start(shared, peer, send, buffer);
-    let queue = &mut peer.outbox.queues[send.flow as usize];
+    describe(shared, slot, flow, header);
+    let queue = &mut peer.outbox.queues[flow as usize];
     let is_next = queue.is_empty();
     queue.push(&mut shared.requests, slot);
     shared.engage(peer);
     // A sender that runs ahead of a full ring must leave it to the reader for a while.
     if is_next && peer.outlet.open && !peer.outlet.blocked {
-        pump::pump_flow(shared, peer, send.flow);
+        pump::pump_flow(shared, peer, flow);
     }
-    shared.requests.submitted(slot)
 }
 
-fn check(peer: &Peer, send: Send<'_>, buffer: &mut Buffer) -> Result<()> {
-    let (header, len) = (send.header.len(), buffer.len());
+fn check(peer: &Peer, request: &mut Request, header: usize) -> Result<()> {
+    let len = request.buffer.len();
     if let Some(why) = &peer.ending.stopped {
         return Err(why.clone());
     }
@@ -121,12 +129,12 @@ fn check(peer: &Peer, send: Send<'_>, buffer: &mut Buffer) -> Result<()> {
     if len > MAX_MESSAGE {
         return Err(error!(Limit, "a message of {len} bytes is past the limit of {MAX_MESSAGE}"));
     }
-    if send.delivery == Delivery::Eager && len > MAX_EAGER_ACTIVE {
+    if request.delivery == Delivery::Eager && len > MAX_EAGER_ACTIVE {
         return Err(error!(
             Limit,
             "an eager payload of {len} bytes is past the limit of {MAX_EAGER_ACTIVE}: \
              let the receiver fetch it"
         ));
     }
-    buffer.begin_send()
+    request.buffer.begin_send()
 }

@@ -3,7 +3,7 @@
 use super::{cancel, ending, pump, violation};
 use crate::outlet::SLICE_BYTES;
 use crate::peer::Peer;
-use crate::request::State;
+use crate::request::{Slot, State};
 use crate::shared::Shared;
 use crate::wire::{Control, Flow, Packet};
 use plait_base::settings::DirectCopy;
@@ -16,7 +16,7 @@ const SPLIT_ALIGN: usize = 4096;
 
 /// An announced send.
 pub struct Outbound {
-    pub slot: u32,
+    pub slot: Slot,
     stage: Stage,
     /// What we have yet to move of the first part, and of the part that the receiver failed to read.
     head: Range<usize>,
@@ -50,7 +50,7 @@ impl Outbound {
 }
 
 /// Makes a transfer of a send whose announcement has just gone out.
-pub fn announced(shared: &mut Shared, peer: &mut Peer, slot: u32) {
+pub fn announced(shared: &mut Shared, peer: &mut Peer, slot: Slot) {
     let id = peer.outbox.next_id;
     peer.outbox.next_id += 1;
     let request = &mut shared.requests[slot];

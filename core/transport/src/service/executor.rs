@@ -72,7 +72,7 @@ impl Executor {
         let mut tasks = self.tasks.borrow_mut();
         let task = tasks.insert_with(|_| None);
         let waker = self.spawner.waker(task);
-        tasks[task.index] = Some((future, waker.clone()));
+        tasks[task.index()] = Some((future, waker.clone()));
         (task, waker)
     }
 
@@ -92,7 +92,7 @@ impl Executor {
 
     fn cancel(&self, task: Key) {
         let mut tasks = self.tasks.borrow_mut();
-        let entry = tasks.get(task).is_some().then(|| tasks.remove(task.index));
+        let entry = tasks.get(task).is_some().then(|| tasks.remove(task.index()));
         // The future may own other tasks.
         drop(tasks);
         contain(|| drop(entry));

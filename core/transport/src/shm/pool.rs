@@ -110,7 +110,7 @@ impl Pool {
 
     pub fn open_account(&mut self, ring: RingMemory) -> u32 {
         self.sweep_orphans();
-        self.accounts.insert_with(|_| Account { ring, leases: VecDeque::new() }).index
+        self.accounts.insert_with(|_| Account { ring, leases: VecDeque::new() }).index()
     }
 
     /// Takes a chunk until the reader passes ring position `until`. `consumed` looks up the
