@@ -1,5 +1,6 @@
 //! The one error type of the library.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -44,13 +45,25 @@ pub enum ErrorKind {
 
 /// A failure: a [kind](ErrorKind) for programs and a message that names the cause for people.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Error(Arc<(ErrorKind, String)>);
+pub struct Error(ManuallyDrop<Arc<(ErrorKind, String)>>);
+
+impl Drop for Error {
+    /// Passes the pointer by value, so that what holds an error need not lie in memory.
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn release(_: Arc<(ErrorKind, String)>) {}
+        // SAFETY: the field is not used again.
+        release(unsafe { ManuallyDrop::take(&mut self.0) });
+    }
+}
 
 impl Error {
     /// Makes an error. The message should name the cause and, where there is one, the remedy.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new((kind, message.into())))
+        Self(ManuallyDrop::new(Arc::new((kind, message.into()))))
     }
 
     /// Describes a failed system call; `action` completes "cannot ...".

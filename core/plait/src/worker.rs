@@ -362,6 +362,13 @@ impl Worker {
         self.driver.next_event()
     }
 
+    /// The next [`Event::Completed`], leaving other events queued. It makes no progress, and is a
+    /// little faster than [`next_event`](Self::next_event).
+    #[inline(always)]
+    pub fn next_completion(&mut self) -> Option<(RequestId, Completion)> {
+        if self.lineage.is_inherited() { None } else { self.driver.engine.next_completion() }
+    }
+
     /// Makes progress until there is an event, sleeping if that takes long. `None` if `timeout`
     /// passed first, or a [`Waker`] was used. A tagged message that no receive awaits is no event.
     #[inline(always)]

@@ -69,9 +69,13 @@ impl Completion {
     }
 
     /// The completion if the operation succeeded. Otherwise the error; the buffer is dropped.
-    #[inline]
-    pub fn ok(mut self) -> Result<Self> {
-        self.error.take().map_or(Ok(self), Err)
+    #[inline(always)]
+    pub fn ok(self) -> Result<Self> {
+        let Self { error, len, tag, endpoint, user_data, buffer } = self;
+        match error {
+            None => Ok(Self { error: None, len, tag, endpoint, user_data, buffer }),
+            Some(error) => Err(error),
+        }
     }
 
     /// How many bytes were sent, or are valid in the buffer. After a failure this is zero, except

@@ -17,7 +17,7 @@ use crate::{
 use plait_base::clock::Nanos;
 use plait_base::settings::Values;
 use plait_base::{Error, Result, error};
-use plait_transport::Lane;
+use plait_transport::AnyLane;
 
 /// What an engine is made from.
 pub struct Config {
@@ -87,7 +87,8 @@ impl Engine {
     }
 
     /// Gives an endpoint its lane, if it [wants](Self::wants_lane) one.
-    pub fn attach(&mut self, endpoint: Endpoint, mut lane: Box<dyn Lane>) {
+    pub fn attach(&mut self, endpoint: Endpoint, lane: impl Into<AnyLane>) {
+        let mut lane = lane.into();
         if !self.wants_lane(endpoint) {
             lane.shut();
             return;
@@ -106,7 +107,7 @@ impl Engine {
     }
 
     /// Tells the client at the other end of a new lane that it is rejected.
-    pub fn reject(lane: Box<dyn Lane>) {
+    pub fn reject(lane: AnyLane) {
         let mut outlet = Outlet::new();
         (outlet.lane, outlet.open) = (lane, true);
         outlet.control(Control::Reject);

@@ -3,7 +3,7 @@
 use crate::wire::{Control, Packet};
 use plait_base::Result;
 use plait_transport::{
-    Attributes, Body, Bytes, Direction, Frame, Head, Lane, Remote, Sent, Span, Ticket,
+    AnyLane, Attributes, Body, Bytes, Direction, Frame, Head, Lane, Remote, Sent, Span, Ticket,
 };
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use std::ops::Range;
 pub const SLICE_BYTES: usize = 1 << 20;
 
 pub struct Outlet {
-    pub lane: Box<dyn Lane>,
+    pub lane: AnyLane,
     /// Frames may be sent.
     pub open: bool,
     /// The lane has refused a frame since the last [`retry`](Self::retry).
@@ -30,7 +30,7 @@ pub struct Outlet {
 impl Outlet {
     pub fn new() -> Self {
         Self {
-            lane: Box::new(NoLane),
+            lane: Box::new(NoLane).into(),
             open: false,
             blocked: false,
             controls: VecDeque::new(),
@@ -41,7 +41,7 @@ impl Outlet {
     }
 
     /// Gives up a lane that has been shut.
-    pub fn detach(&mut self) -> Box<dyn Lane> {
+    pub fn detach(&mut self) -> AnyLane {
         std::mem::replace(self, Self::new()).lane
     }
 
@@ -77,8 +77,10 @@ impl Outlet {
     #[inline(always)]
     unsafe fn put(&mut self, head: Head, body: &Body) -> Option<Sent> {
         // SAFETY: the caller vouches for the body.
-        let sent = unsafe { self.lane.send(head, body) };
-        self.blocked |= sent.is_none();
+        let sent = unsafe { self.lane.send(head, *body) };
+        if sent.is_none() {
+            self.blocked = true;
+        }
         sent.map(|sent| self.note(sent))
     }
 

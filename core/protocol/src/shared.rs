@@ -11,7 +11,7 @@ use crate::wire::{Control, Flow};
 use crate::{Config, Endpoint};
 use plait_base::Error;
 use plait_base::clock::{self, Nanos};
-use plait_transport::Lane;
+use plait_transport::AnyLane;
 use std::collections::VecDeque;
 
 /// Something other than a completion that the program has yet to see.
@@ -35,7 +35,7 @@ pub struct Shared {
     /// The active message that the program saw last.
     pub shown: Option<Arrival>,
     /// Shut lanes whose bodies may still be lent.
-    pub graveyard: Vec<Box<dyn Lane>>,
+    pub graveyard: Vec<AnyLane>,
     /// A receive whose message was withdrawn. It is posted again before any other frame is read.
     pub repost: Option<Slot>,
     /// Endpoints that want their first connection.

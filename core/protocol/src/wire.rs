@@ -204,6 +204,12 @@ impl Packet {
         })
     }
 
+    /// The length and tag that a head names, if it is that of a `Tag` frame.
+    #[inline(always)]
+    pub fn tag_of(head: Head) -> Option<(usize, u64)> {
+        (head.0 as u8 == kind::TAG).then_some(((head.0 >> 8) as usize, head.1))
+    }
+
     /// The transfer and offset that a head names, if it is that of a `Data` frame.
     pub fn data_of(head: Head) -> Option<(u64, usize)> {
         (head.0 as u8 == kind::DATA).then_some((head.1, (head.0 >> 8) as usize))

@@ -6,6 +6,7 @@
 //!
 //! This crate is internal. Its API may change in any release; use the `plait` crate.
 
+mod any_lane;
 mod attributes;
 #[cfg(test)]
 mod conformance;
@@ -20,6 +21,7 @@ mod service;
 mod shm;
 mod tcp;
 
+pub use any_lane::AnyLane;
 pub use attributes::{Attributes, DomainAttributes};
 pub use connect::{
     Address, Device, Link, News, Path, WIRE_VERSION, Wakeup, decode_handshake, devices,

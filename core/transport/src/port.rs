@@ -1,7 +1,7 @@
 //! A worker's source of lanes, and the place where it sleeps.
 
 use crate::connect::{Address, Ends, Hub, Link, Mailbox, News, Wakeup};
-use crate::{Lane, Service, shm, tcp};
+use crate::{AnyLane, Service, shm, tcp};
 use plait_base::clock::Nanos;
 use plait_base::os::{self, Alarm, Epoll};
 use plait_base::{Error, Result, error};
@@ -113,7 +113,7 @@ impl Port {
 
     /// Makes a lane of a link from this port's news. [`wait`](Self::wait) reports its wake-ups as
     /// `token`, which must be at least 2<sup>32</sup>.
-    pub fn attach(&mut self, link: Link, token: u64) -> Result<Box<dyn Lane>> {
+    pub fn attach(&mut self, link: Link, token: u64) -> Result<AnyLane> {
         self.service.lineage.check()?;
         if token < FIRST_LANE {
             return Err(error!(InvalidInput, "a lane's token must be at least {FIRST_LANE}"));
@@ -122,7 +122,8 @@ impl Port {
             Ends::Tcp(socket) => {
                 self.epoll.add(&socket, token, true)?;
                 let Service { spawner, values, .. } = &*self.service;
-                Ok(tcp::lane(socket, self.buffers.clone(), spawner, values.keepalive_timeout))
+                Ok(tcp::lane(socket, self.buffers.clone(), spawner, values.keepalive_timeout)
+                    .into())
             }
             Ends::Shm { port, .. } if port != self.id => Err(error!(
                 InvalidInput,
@@ -131,7 +132,7 @@ impl Port {
             Ends::Shm { parts, pool, .. } => {
                 self.epoll.add(&parts.socket, token, false)?;
                 let pool = self.pool.get_or_insert_with(|| Rc::new(shm::Pool::new(pool).into()));
-                Ok(shm::lane(parts, pool.clone()))
+                Ok(AnyLane::shm(shm::lane(parts, pool.clone())))
             }
         }
     }

@@ -161,6 +161,9 @@ impl<'a, M: Memory + ?Sized> Traffic<'a, M> {
     /// Handles one event, waiting for it if need be.
     #[inline(always)]
     fn step<K: Kind>(&mut self) -> Result<()> {
+        if let Some((_, completion)) = self.worker.next_completion() {
+            return self.tally.completed::<K>(completion);
+        }
         let Some(event) = self.worker.wait_event(None)? else { return Ok(()) };
         match self.tally.handle::<K>(event)? {
             Some(message) => self.fetch(message),
@@ -185,14 +188,7 @@ impl<M: Memory + ?Sized> Tally<'_, M> {
     #[inline(always)]
     fn handle<K: Kind>(&mut self, event: Event<'_>) -> Result<Option<Message>> {
         match event {
-            Event::Completed(_, completion) if completion.user_data() == SEND => {
-                self.sending -= 1;
-                self.sent(completion)?;
-            }
-            Event::Completed(_, completion) => {
-                self.fetching -= usize::from(!K::POSTS);
-                self.received(completion)?;
-            }
+            Event::Completed(_, completion) => self.completed::<K>(completion)?,
             Event::Active(message) if !K::POSTS && message.id() == DATA_ID => {
                 let reads = self.arrived >= self.read_from;
                 if reads && !self.header.is_empty() && message.header().to_vec() != self.header {
@@ -210,21 +206,26 @@ impl<M: Memory + ?Sized> Tally<'_, M> {
     }
 
     #[inline(always)]
-    fn sent(&mut self, completion: Completion) -> Result<()> {
-        if let Some(error) = completion.error() {
-            return Err(failure(error));
+    fn completed<K: Kind>(&mut self, completion: Completion) -> Result<()> {
+        if completion.user_data() == SEND {
+            self.sending -= 1;
+            return self.sent(completion);
         }
-        self.memory.sent(completion);
+        self.fetching -= usize::from(!K::POSTS);
+        self.received(completion)
+    }
+
+    #[inline(always)]
+    fn sent(&mut self, completion: Completion) -> Result<()> {
+        self.memory.sent(completion.ok()?);
         Ok(())
     }
 
     #[inline(always)]
     fn received(&mut self, completion: Completion) -> Result<()> {
-        if let Some(error) = completion.error() {
-            return Err(failure(error));
-        }
-        self.count(completion.message_len())?;
-        self.memory.received(completion)
+        let len = completion.message_len();
+        self.memory.received(completion.ok()?)?;
+        self.count(len)
     }
 
     #[inline(always)]
@@ -232,11 +233,6 @@ impl<M: Memory + ?Sized> Tally<'_, M> {
         self.arrived += 1;
         if len == self.size { Ok(()) } else { Err(wrong_length(len, self.size)) }
     }
-}
-
-#[cold]
-fn failure(error: &plait::Error) -> Error {
-    error.clone().into()
 }
 
 #[cold]

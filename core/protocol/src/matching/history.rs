@@ -7,18 +7,27 @@ const REMEMBERED: usize = 128;
 pub struct History {
     recent: [Option<(u64, Endpoint)>; REMEMBERED],
     count: u64,
+    /// Matches are noted until there have been this many. Nobody asks about later ones.
+    watched_until: u64,
 }
 
 impl History {
     pub fn new() -> Self {
-        Self { recent: [None; REMEMBERED], count: 0 }
+        Self { recent: [None; REMEMBERED], count: 0, watched_until: 0 }
     }
 
-    /// Notes a match, and returns how many there have been.
+    /// Notes a match.
     #[inline(always)]
-    pub fn note(&mut self, tag: u64, sender: Endpoint) -> u64 {
-        self.recent[self.count as usize % REMEMBERED] = Some((tag, sender));
-        self.count += 1;
+    pub fn note(&mut self, tag: u64, sender: Endpoint) {
+        if self.count < self.watched_until {
+            self.recent[self.count as usize % REMEMBERED] = Some((tag, sender));
+            self.count += 1;
+        }
+    }
+
+    /// Starts to watch for a receive that has just matched, and returns the count for later.
+    pub fn watch(&mut self) -> u64 {
+        self.watched_until = self.count + REMEMBERED as u64 + 1;
         self.count
     }
 

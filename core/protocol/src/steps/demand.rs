@@ -98,6 +98,7 @@ pub fn on_announce(
 
 /// Asks for the bytes of a message that a receive has matched.
 pub fn start(shared: &mut Shared, peer: &mut Peer, id: u64, slot: Slot) {
+    post::await_bytes(shared, slot);
     let request = &mut shared.requests[slot];
     let len = request.len.min(request.buffer.len());
     let possible = peer.plan.direct != DirectCopy::Off && len >= peer.plan.direct_from;

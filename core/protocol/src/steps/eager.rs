@@ -59,23 +59,40 @@ pub unsafe fn on_tag(
     let cost = admit(peer, Flow::Tag, len, body)?;
     let Some(slot) = post::take_posted(shared, peer, tag, len) else {
         // SAFETY: the caller vouches for the body.
-        unsafe { store(shared, peer, Envelope { tag, len, sender: peer.endpoint }, body) };
+        unsafe { store(shared, peer, len, tag, body) };
         return Ok(false);
     };
-    // SAFETY: as above.
-    unsafe { shared.requests[slot].fill(0, body) };
-    shared.free(peer, Flow::Tag, cost);
-    if body.len < len {
-        peer.inbox.partial = Some(Partial { len, got: body.len, sink: Sink::Request(slot) });
-        return Ok(false);
+    let request = &mut shared.requests[slot];
+    // SAFETY: as above, and a receive's buffer is writable.
+    unsafe {
+        match request.buffer.span() {
+            Some(span) if body.len == len && len <= span.len => {
+                body.copy_to(span.addr);
+                shared.requests.complete(slot);
+            }
+            _ => begin_filling(shared, peer, slot, body),
+        }
     }
-    shared.requests.complete_receive(slot);
-    Ok(shared.posted.is_empty())
+    shared.free(peer, Flow::Tag, cost);
+    Ok(shared.posted.is_empty() && peer.inbox.partial.is_none())
 }
 
 #[inline(never)]
-unsafe fn store(shared: &mut Shared, peer: &mut Peer, envelope: Envelope, body: Bytes) {
-    let len = envelope.len;
+unsafe fn begin_filling(shared: &mut Shared, peer: &mut Peer, slot: Slot, body: Bytes) {
+    let request = &mut shared.requests[slot];
+    // SAFETY: the caller vouches for the body.
+    unsafe { request.fill(0, body) };
+    if body.len == request.len {
+        return shared.requests.complete_receive(slot);
+    }
+    peer.inbox.partial =
+        Some(Partial { len: request.len, got: body.len, sink: Sink::Request(slot) });
+    post::await_bytes(shared, slot);
+}
+
+#[inline(never)]
+unsafe fn store(shared: &mut Shared, peer: &mut Peer, len: usize, tag: u64, body: Bytes) {
+    let envelope = Envelope { tag, len, sender: peer.endpoint };
     let mut bytes = shared.spare.take(len);
     // SAFETY: the caller vouches for the body.
     unsafe { body.append_to(&mut bytes) };

@@ -35,7 +35,7 @@ fn must_wait(shared: &mut Shared, peers: &mut Peers, slot: Slot) -> bool {
     let filter = shared.requests[slot].filter;
     if let Some(message) = shared.messages.find(filter) {
         let Envelope { tag, sender, .. } = shared.messages.table[message].envelope;
-        shared.requests[slot].mark = shared.history.note(tag, sender);
+        shared.history.note(tag, sender);
         deliver(shared, peers, message, slot);
         return false;
     }
@@ -60,12 +60,18 @@ pub fn take_posted(shared: &mut Shared, peer: &mut Peer, tag: u64, len: usize) -
     let slot = shared.posted.take(&mut shared.requests, tag, peer.endpoint)?;
     let request = &mut shared.requests[slot];
     let scoped = request.endpoint.replace(peer.endpoint).is_some();
-    (request.state, request.tag, request.len) = (State::Filling, tag, len);
-    request.mark = shared.history.note(tag, peer.endpoint);
+    (request.tag, request.len) = (tag, len);
+    shared.history.note(tag, peer.endpoint);
     if scoped {
         peer.inbox.posted.remove(&mut shared.requests, slot);
     }
     Some(slot)
+}
+
+/// Notes that a receive which has just matched must wait for bytes, which may be withdrawn.
+pub fn await_bytes(shared: &mut Shared, slot: Slot) {
+    let request = &mut shared.requests[slot];
+    (request.state, request.mark) = (State::Filling, shared.history.watch());
 }
 
 /// Binds a receive to a stored message.
@@ -74,8 +80,7 @@ pub fn deliver(shared: &mut Shared, peers: &mut Peers, message: u32, slot: Slot)
     let Stored { envelope: Envelope { tag, len, sender }, content, cost, .. } =
         shared.messages.remove(message);
     let request = &mut shared.requests[slot];
-    (request.state, request.endpoint) = (State::Filling, Some(sender));
-    (request.tag, request.len) = (tag, len);
+    (request.tag, request.len, request.endpoint) = (tag, len, Some(sender));
     match content {
         Content::Here { bytes, skip } => {
             // SAFETY: the bytes are ours.
@@ -83,6 +88,7 @@ pub fn deliver(shared: &mut Shared, peers: &mut Peers, message: u32, slot: Slot)
             if bytes.len() - skip == len {
                 shared.requests.complete_receive(slot);
             } else {
+                await_bytes(shared, slot);
                 redirect(&mut peers[sender.0.index()], Sink::Request(slot));
             }
             shared.spare.give(bytes);

@@ -6,7 +6,7 @@ use crate::peer::{Peer, Role};
 use crate::shared::Shared;
 use crate::wire::{Control, Flow, MAX_ANNOUNCED, Packet};
 use plait_base::{Result, error};
-use plait_transport::Frame;
+use plait_transport::{Bytes, Frame, Head};
 
 /// A batch ends when it weighs this much, so that one peer cannot keep the worker to itself.
 const BATCH_WEIGHT: usize = 512 << 10;
@@ -20,47 +20,53 @@ const MAX_WAITING_CONTROLS: usize = 8 * MAX_ANNOUNCED;
 /// Returns whether anything arrived.
 #[inline(always)]
 pub fn receive(shared: &mut Shared, peer: &mut Peer) -> bool {
-    let mut weight = 0;
-    loop {
-        let outcome = match peer.outlet.lane.recv() {
-            Ok(None) => break,
-            Ok(Some(frame)) => {
-                weight += frame.body.len + FRAME_WEIGHT;
-                let pause = handle(shared, peer, frame);
-                if frame.body.len > EARLY_RELEASE_BYTES && !peer.lending {
-                    peer.outlet.lane.release();
-                }
-                pause
-            }
-            Err(error) => Err(error),
-        };
-        match outcome {
-            Ok(pause) if pause || weight >= BATCH_WEIGHT => break,
-            Ok(_) => {}
-            Err(error) => {
-                failure::fail(shared, peer, error);
-                return true;
-            }
-        }
+    match batch(shared, peer) {
+        Ok(0) => return false,
+        Ok(weight) => shared.schedule.effort += weight as u64 / 128,
+        Err(error) => failure::fail(shared, peer, error),
     }
-    if weight > 0 && !peer.lending {
+    if !peer.lending {
         peer.outlet.lane.release();
     }
-    shared.schedule.effort += weight as u64 / 128;
-    weight > 0
+    true
 }
 
-/// Returns whether to end the batch. It ends with the last waiting receive: the program will post
-/// more, and until then the next messages are better left in the lane than copied aside.
+/// Handles frames, and returns their weight. A batch ends with the last waiting receive: the program
+/// will post more, and until then the next messages are better left in the lane than copied aside.
 #[inline(always)]
-fn handle(shared: &mut Shared, peer: &mut Peer, frame: Frame) -> Result<bool> {
-    if !frame.is_whole() {
-        return handle_in_place(shared, peer, frame).map(|()| false);
+fn batch(shared: &mut Shared, peer: &mut Peer) -> Result<usize> {
+    let mut weight = 0;
+    while let Some(frame) = peer.outlet.lane.recv()? {
+        let Frame { head, body, .. } = frame;
+        weight += body.len + FRAME_WEIGHT;
+        // SAFETY: the body of a whole frame is readable until the lane is released.
+        let pause = unsafe {
+            match Packet::tag_of(head) {
+                _ if frame.is_offer() => on_offer(shared, peer, head, body.len).map(|()| false),
+                _ if frame.is_placed() => on_placed(shared, peer, head, body.len).map(|()| false),
+                Some((len, tag)) => eager::on_tag(shared, peer, len, tag, body),
+                None => on_other(shared, peer, head, body),
+            }
+        }?;
+        if pause || weight >= BATCH_WEIGHT {
+            break;
+        }
+        if body.len > EARLY_RELEASE_BYTES && !peer.lending {
+            peer.outlet.lane.release();
+        }
     }
-    let body = frame.body;
-    // SAFETY: the body of a whole frame is readable until the lane is released.
+    Ok(weight)
+}
+
+/// Returns whether to end the batch.
+///
+/// # Safety
+/// The body must be readable until the lane is released.
+#[inline(never)]
+unsafe fn on_other(shared: &mut Shared, peer: &mut Peer, head: Head, body: Bytes) -> Result<bool> {
+    // SAFETY: the caller vouches for the body.
     unsafe {
-        match Packet::decode(frame.head, body)? {
+        match Packet::decode(head, body)? {
             Packet::Tag { len, tag } => eager::on_tag(shared, peer, len, tag, body),
             Packet::Active { len, id, header_len, announces } => {
                 let label = Label { id, header_len, announces };
@@ -69,7 +75,7 @@ fn handle(shared: &mut Shared, peer: &mut Peer, frame: Frame) -> Result<bool> {
             Packet::Stream => stream::on_bytes(shared, peer, body),
             Packet::More { offset } => eager::on_more(shared, peer, offset, body),
             Packet::Data { id, offset } => {
-                demand::on_data(shared, peer, id, offset, frame).map(|()| false)
+                demand::on_data(shared, peer, id, offset, Frame::whole(head, body)).map(|()| false)
             }
             Packet::Control(control) => {
                 on_control(shared, peer, control).map(|()| shared.repost.is_some())
@@ -79,13 +85,16 @@ fn handle(shared: &mut Shared, peer: &mut Peer, frame: Frame) -> Result<bool> {
 }
 
 #[inline(never)]
-fn handle_in_place(shared: &mut Shared, peer: &mut Peer, frame: Frame) -> Result<()> {
-    let Some((id, offset)) = Packet::data_of(frame.head) else { return Ok(()) };
-    if frame.is_offer() {
-        return demand::on_offer(shared, peer, id, offset, frame.body.len);
-    }
+fn on_offer(shared: &mut Shared, peer: &mut Peer, head: Head, len: usize) -> Result<()> {
+    Packet::data_of(head)
+        .map_or(Ok(()), |(id, offset)| demand::on_offer(shared, peer, id, offset, len))
+}
+
+#[inline(never)]
+fn on_placed(shared: &mut Shared, peer: &mut Peer, head: Head, len: usize) -> Result<()> {
+    let Some((id, offset)) = Packet::data_of(head) else { return Ok(()) };
     // SAFETY: the body of a placed frame is not read.
-    unsafe { demand::on_data(shared, peer, id, offset, frame) }
+    unsafe { demand::on_data(shared, peer, id, offset, Frame::placed(head, len)) }
 }
 
 #[inline(never)]

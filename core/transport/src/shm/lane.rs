@@ -14,8 +14,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-/// After this many frames without a sleep, the fences that the peer saves outweigh a heavy one.
-const WAKEFUL_FRAMES: u64 = 4096;
+/// After this many slots without a sleep, the fences that the peer saves outweigh a heavy one.
+const WAKEFUL_SLOTS: u64 = 4096;
 /// How far ahead a stream of short frames claims its lines. Between far cores, 8 and 24 both
 /// nearly doubled its rate.
 const PREFETCH_SLOTS: u64 = 8;
@@ -25,8 +25,8 @@ pub struct ShmLane {
     reader: Reader<RingMemory>,
     /// Whether a body received since the last release lies in a chunk.
     holds_chunk: bool,
-    /// Frames received since the last sleep.
-    streak: u64,
+    /// The reader's position from which it no longer expects to sleep soon.
+    wakeful_from: u64,
     /// Why the lane has ended. It is reported once the ring is empty.
     failure: Option<Error>,
     peer_chunks: *const u8,
@@ -51,7 +51,7 @@ impl ShmLane {
             writer: Writer::new(segment.outbound.clone()),
             reader: Reader::new(segment.inbound.clone()),
             holds_chunk: false,
-            streak: 0,
+            wakeful_from: WAKEFUL_SLOTS,
             failure: None,
             peer_chunks: peer_pool.base().as_ptr(),
             _peer_pool: peer_pool,
@@ -66,21 +66,36 @@ impl ShmLane {
         }
     }
 
-    /// Sends a body of any size. It stays out of line, which keeps the path of short ones lean.
+    /// Sends a body that fits one slot, if a slot is known to be free.
     ///
     /// # Safety
     /// The body must be readable.
-    #[inline(never)]
-    unsafe fn send_any(&mut self, head: Head, body: &Body) -> Option<Sent> {
-        if self.failure.is_some() {
-            return None;
+    #[inline(always)]
+    pub unsafe fn send_short(&mut self, head: Head, body: Body) -> Option<Sent> {
+        let len = body.size();
+        let first =
+            self.writer.free_slot(0).filter(|_| len <= WHOLE_FRAME && self.failure.is_none())?;
+        if let Some(later) = self.writer.free_slot(PREFETCH_SLOTS) {
+            self.writer.memory.prefetch_for_write(later);
         }
-        // SAFETY: the caller vouches for the body, and each arm gets the sizes that it asks for.
+        // SAFETY: the caller vouches for the body, and it fits in the free slot.
         unsafe {
-            match body.size() {
-                len @ ..=INLINE_BYTES => self.send_inline(head, body, len),
-                _ => self.send_chunk(head, body),
-            }
+            let to = self.writer.memory.slot(first).add(BODY_AT);
+            record::copy_short(body.prefix, to);
+            record::copy_short(body.data.bytes(), to.add(body.prefix.len));
+        }
+        Some(self.publish(first, 1, head, len, None))
+    }
+
+    #[inline(never)]
+    fn give_back(&mut self) {
+        self.holds_chunk = false;
+        if self.reader.give_back() {
+            self.doorbell.ring();
+        }
+        if self.reader.position() >= self.wakeful_from && self.both_enlisted {
+            self.wakeful_from = u64::MAX;
+            self.sleeper.stay_awake(&self.reader);
         }
     }
 
@@ -144,31 +159,24 @@ impl Lane for ShmLane {
     }
 
     unsafe fn send(&mut self, head: Head, body: &Body) -> Option<Sent> {
-        let len = body.size();
-        let (..=WHOLE_FRAME, None, Some(first)) = (len, &self.failure, self.writer.free_slot(0))
-        else {
-            // SAFETY: the caller vouches for the body.
-            return unsafe { self.send_any(head, body) };
-        };
-        if let Some(later) = self.writer.free_slot(PREFETCH_SLOTS) {
-            self.writer.memory.prefetch_for_write(later);
+        if self.failure.is_some() {
+            return None;
         }
-        // SAFETY: the caller vouches for the body, and it fits in the free slot.
+        // SAFETY: the caller vouches for the body, and each arm gets the sizes that it asks for.
         unsafe {
-            let to = self.writer.memory.slot(first).add(BODY_AT);
-            record::copy_short(body.prefix, to);
-            record::copy_short(body.data.bytes(), to.add(body.prefix.len));
+            match body.size() {
+                len @ ..=INLINE_BYTES => self.send_inline(head, body, len),
+                _ => self.send_chunk(head, body),
+            }
         }
-        Some(self.publish(first, 1, head, len, None))
     }
 
+    #[inline(always)]
     fn recv(&mut self) -> Result<Option<Frame>> {
         match record::read(&mut self.reader, self.peer_chunks) {
             Ok(Some((frame, in_chunk))) => {
-                self.holds_chunk |= in_chunk;
-                self.streak += 1;
-                if self.streak == WAKEFUL_FRAMES && self.both_enlisted {
-                    self.sleeper.stay_awake(&self.reader);
+                if in_chunk {
+                    self.holds_chunk = true;
                 }
                 Ok(Some(frame))
             }
@@ -177,11 +185,11 @@ impl Lane for ShmLane {
         }
     }
 
+    #[inline(always)]
     fn release(&mut self) {
         // The writer may be waiting for a chunk, but never for a few slots.
-        let urgent = std::mem::take(&mut self.holds_chunk);
-        if self.reader.give_back(urgent) {
-            self.doorbell.ring();
+        if self.holds_chunk || self.reader.owes_slots() {
+            self.give_back();
         }
     }
 
@@ -190,7 +198,7 @@ impl Lane for ShmLane {
             // All that is left to wait for is the end of a direct write, which always rings.
             return true;
         }
-        self.streak = 0;
+        self.wakeful_from = self.reader.position() + WAKEFUL_SLOTS;
         self.pool.borrow_mut().settle(self.account);
         let writer = blocked.then_some(&mut self.writer);
         let asleep = self.failure.is_none() && self.sleeper.sleep(&self.reader, writer);

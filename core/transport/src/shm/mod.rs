@@ -13,10 +13,11 @@ mod tests;
 
 pub use direct::probe;
 pub use fuzz::fuzz_shm_records;
+pub use lane::ShmLane;
 pub use pool::{KnownPools, Pool, PoolMemory, map_peer_pool};
 pub use segment::Segment;
 
-use crate::{Attributes, DomainAttributes, Lane};
+use crate::{Attributes, DomainAttributes};
 use plait_base::os::{Fd, Mapping};
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -50,6 +51,6 @@ pub struct Parts {
 }
 
 /// Makes a lane that sends long bodies through `pool`.
-pub fn lane(parts: Parts, pool: Rc<RefCell<Pool>>) -> Box<dyn Lane> {
-    Box::new(lane::ShmLane::new(parts, pool))
+pub fn lane(parts: Parts, pool: Rc<RefCell<Pool>>) -> Box<ShmLane> {
+    Box::new(ShmLane::new(parts, pool))
 }

@@ -177,13 +177,23 @@ impl<M: Memory> Reader<M> {
         fits
     }
 
-    /// Gives back every slot stepped over. Returns whether it falls to us to wake the writer.
-    ///
-    /// Unless `urgent`, less than a quarter of the ring is kept for next time. The rest has room
-    /// for any record and its padding, so no writer waits for what is kept.
+    /// The position of the next record.
     #[inline]
-    pub fn give_back(&mut self, urgent: bool) -> bool {
-        if !urgent && self.position - self.given_back < M::SLOTS as u64 / 4 {
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Whether slots must be given back now. Less than a quarter of the ring may be kept for next
+    /// time: the rest has room for any record and its padding, so no writer waits for what is kept.
+    #[inline]
+    pub fn owes_slots(&self) -> bool {
+        self.position - self.given_back >= M::SLOTS as u64 / 4
+    }
+
+    /// Gives back every slot stepped over. Returns whether it falls to us to wake the writer.
+    #[inline]
+    pub fn give_back(&mut self) -> bool {
+        if self.position == self.given_back {
             return false;
         }
         self.given_back = self.position;

@@ -123,7 +123,7 @@ mod checked {
                     Some(value) => assert_eq!(value, std::mem::replace(&mut next, value + 1)),
                     None => thread::yield_now(),
                 }
-                reader.give_back(false);
+                _ = reader.owes_slots() && reader.give_back();
             }
             writing.join().unwrap();
         });
@@ -153,8 +153,9 @@ mod checked {
                 sleeper.stay_awake(&opposite);
             }
             assert!(put(&mut writer, 2, 1) && put(&mut writer, 2, 2) && !put(&mut writer, 1, 3));
-            let reading =
-                thread::spawn(move || get(&mut reader).is_some() && reader.give_back(false));
+            let reading = thread::spawn(move || {
+                get(&mut reader).is_some() && reader.owes_slots() && reader.give_back()
+            });
             let asleep = sleeper.sleep(&opposite, Some(&mut writer));
             assert!(reading.join().unwrap() || !asleep, "the writer sleeps on free room");
         });
@@ -258,7 +259,7 @@ proptest! {
                     }
                 }
                 Step::GiveBack { urgent } => {
-                    prop_assert!(!reader.give_back(urgent), "nobody asked to be woken");
+                    prop_assert!(!((urgent || reader.owes_slots()) && reader.give_back()), "nobody asked to be woken");
                     released = true;
                 }
             }
@@ -287,7 +288,7 @@ fn room_found_for_another_record_still_prevents_sleep() {
     while writer.reserve(4).is_some() {
         writer.publish(4, 0);
     }
-    assert!(reader.peek().is_some() && reader.advance(4) && !reader.give_back(true));
+    assert!(reader.peek().is_some() && reader.advance(4) && !reader.give_back());
     assert!(writer.reserve(1).is_some());
     let mut sleeper = Sleeper::new();
     assert!(!sleeper.sleep(&opposite, Some(&mut writer)));
