@@ -20,6 +20,7 @@ mod port;
 mod service;
 mod shm;
 mod tcp;
+mod wide;
 
 pub use any_lane::AnyLane;
 pub use attributes::{Attributes, DomainAttributes};

@@ -2,6 +2,7 @@
 //!
 //! A slice would promise that nobody else writes the bytes, and a peer or a device may.
 
+use crate::wide;
 use std::num::NonZeroU64;
 use std::ptr::{self, NonNull};
 
@@ -103,8 +104,20 @@ impl Bytes {
                 let last = addr.add(len - 8).cast::<u64>().read_unaligned();
                 to.cast::<u64>().write_unaligned(first);
                 to.add(len - 8).cast::<u64>().write_unaligned(last);
+            } else if len >= wide::LONG_BYTES {
+                self.copy_long(to);
             } else if len != 0 {
                 ptr::copy_nonoverlapping(addr, to, len);
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn copy_long(self, to: *mut u8) {
+        // SAFETY: the caller vouches for both sides.
+        unsafe {
+            if !wide::copy(self, to) {
+                ptr::copy_nonoverlapping(self.addr, to, self.len);
             }
         }
     }

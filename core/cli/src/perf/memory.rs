@@ -29,12 +29,24 @@ pub trait Memory {
 pub struct Shared {
     source: *mut [u8],
     sink: *mut [u8],
+    allocations: [*mut [u8]; 2],
 }
+
+/// Both buffers start at a page, as ucx_perftest's do.
+const ALIGNMENT: usize = 4096;
 
 impl Shared {
     pub fn new(size: usize) -> Result<Self> {
-        let (source, sink) = (TIMED_PATTERN.bytes(size)?, zeroes(size)?);
-        Ok(Self { source: Box::into_raw(source.into()), sink: Box::into_raw(sink.into()) })
+        let allocate =
+            || zeroes(size + ALIGNMENT).map(|bytes| Box::into_raw(bytes.into_boxed_slice()));
+        let allocations = [allocate()?, allocate()?];
+        let [source, sink] = allocations.map(|all| {
+            let start = all.cast::<u8>().wrapping_add(all.addr().wrapping_neg() % ALIGNMENT);
+            std::ptr::slice_from_raw_parts_mut(start, size)
+        });
+        // SAFETY: the source lies within its allocation, and nothing else refers to it yet.
+        unsafe { &mut *source }.copy_from_slice(&TIMED_PATTERN.bytes(size)?);
+        Ok(Self { source, sink, allocations })
     }
 
     /// Checks both buffers and frees them.
@@ -42,10 +54,13 @@ impl Shared {
     /// # Safety
     /// Every buffer that was handed out must have been dropped.
     pub unsafe fn finish(self, has_received: bool) -> Result<()> {
-        // SAFETY: both came from boxes, and nothing else refers to them any more.
-        let (source, sink) = unsafe { (Box::from_raw(self.source), Box::from_raw(self.sink)) };
-        TIMED_PATTERN.check(0, &source)?;
-        if has_received { TIMED_PATTERN.check(0, &sink) } else { Ok(()) }
+        // SAFETY: the buffers lie within the allocations, and nothing else refers to them any more.
+        let (source, sink) = unsafe { (&*self.source, &*self.sink) };
+        let sink = if has_received { sink } else { &[] };
+        let checked = TIMED_PATTERN.check(0, source).and(TIMED_PATTERN.check(0, sink));
+        // SAFETY: both came from boxes, and are not used again.
+        self.allocations.into_iter().for_each(|all| drop(unsafe { Box::from_raw(all) }));
+        checked
     }
 }
 

@@ -4,7 +4,9 @@ use super::doorbell::Doorbell;
 use super::segment::Segment;
 use crate::{Direct, Direction, Remote, Sent, Span};
 use plait_base::{Error, Result, error};
+use std::cell::Cell;
 use std::io;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::fence;
@@ -72,7 +74,8 @@ impl Direct for Gates {
     unsafe fn copy(&mut self, way: Direction, local: Span, remote: Remote) -> Result<Sent> {
         let pid = self.peer_pid.ok_or_else(|| error!(Unsupported, "direct copies are off"))?;
         // SAFETY: the caller vouches for `local`.
-        let copy = || self.check_peer().and_then(|()| unsafe { transfer(way, pid, local, remote) });
+        let copy =
+            || self.check_peer().and_then(|()| unsafe { transfer_fast(way, pid, local, remote) });
         let copied = match way {
             Direction::Read => {
                 let copied = copy();
@@ -109,6 +112,45 @@ pub fn probe(pid: i32, addr: u64, expected: [u8; 16]) -> Result<()> {
 }
 
 const SHARE_PIDS: &str = "direct copies need both processes in one PID namespace";
+
+const PAGE_BYTES: usize = 4096;
+/// The kernel copies with `rep movsb`. AMD processors run that five times slower when the target
+/// lies just this far past the source within a page, as it does for neighbours on the heap.
+const SLOW_DISTANCES: Range<usize> = 1..32;
+/// Such a copy takes a detour, in pieces that stay in the cache.
+const DETOUR_BYTES: usize = 128 << 10;
+
+thread_local! {
+    static DETOUR: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// As [`transfer`], but avoids the alignment at which that is slow.
+unsafe fn transfer_fast(way: Direction, pid: i32, local: Span, remote: Remote) -> Result<usize> {
+    let ahead = local.addr.addr().wrapping_sub(remote.addr as usize);
+    let distance = if way == Direction::Read { ahead } else { ahead.wrapping_neg() };
+    if !SLOW_DISTANCES.contains(&(distance % PAGE_BYTES)) {
+        // SAFETY: the caller vouches for `local`.
+        return unsafe { transfer(way, pid, local, remote) };
+    }
+    let mut room = DETOUR.try_with(Cell::take).unwrap_or_default();
+    room.reserve_exact(DETOUR_BYTES + PAGE_BYTES);
+    let skew = (local.addr.addr() + PAGE_BYTES / 2).wrapping_sub(room.as_ptr().addr()) % PAGE_BYTES;
+    let local = local.part(0, DETOUR_BYTES);
+    let detour = Span::host(room.as_mut_ptr().wrapping_add(skew), local.len);
+    // SAFETY: the caller vouches for `local`, and the detour is as long and lies within the room.
+    let copied = unsafe {
+        match way {
+            Direction::Read => transfer(way, pid, detour, remote)
+                .inspect(|&len| detour.bytes().take(len).copy_to(local.addr)),
+            Direction::Write => {
+                local.bytes().copy_to(detour.addr);
+                transfer(way, pid, detour, remote)
+            }
+        }
+    };
+    _ = DETOUR.try_with(|kept| kept.set(room));
+    copied
+}
 
 /// Copies at least one byte, if `local` has any.
 ///

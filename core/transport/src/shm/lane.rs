@@ -1,5 +1,6 @@
 //! The lane over a pair of rings.
 
+use super::copier::Copier;
 use super::direct::Gates;
 use super::doorbell::Doorbell;
 use super::pool::{CHUNK_BYTES, Lease, Pool};
@@ -34,6 +35,7 @@ pub struct ShmLane {
 
     pool: Rc<RefCell<Pool>>,
     account: u32,
+    copier: Copier,
     sleeper: Sleeper,
     both_enlisted: bool,
     doorbell: Rc<Doorbell>,
@@ -57,6 +59,7 @@ impl ShmLane {
             _peer_pool: peer_pool,
             pool,
             account,
+            copier: Copier::default(),
             sleeper: Sleeper::new(),
             both_enlisted,
             gates: Gates::new(segment, doorbell.clone(), peer_pid),
@@ -115,13 +118,14 @@ impl ShmLane {
     unsafe fn send_chunk(&mut self, head: Head, body: &Body) -> Option<Sent> {
         let first = self.writer.reserve(1)?;
         let until = self.writer.position() + 1;
-        let lease = self.pool.borrow_mut().lease(self.account, until, || self.writer.consumed());
+        let len = body.size().min(CHUNK_BYTES);
+        let lease =
+            self.pool.borrow_mut().lease(self.account, len, until, || self.writer.consumed());
         match lease {
-            Lease::Chunk(chunk, addr) => {
-                let len = body.size().min(CHUNK_BYTES);
-                // SAFETY: the chunk is ours and has room.
-                unsafe { body.copy_to(addr, len) };
-                Some(self.publish(first, 1, head, len, Some(chunk)))
+            Lease::Place(place, addr) => {
+                // SAFETY: the place is ours and has room.
+                unsafe { self.copier.copy(body, addr, len) };
+                Some(self.publish(first, 1, head, len, Some(place)))
             }
             Lease::Wait => None,
             // SAFETY: the body is longer than this.
@@ -136,10 +140,10 @@ impl ShmLane {
         slots: usize,
         head: Head,
         len: usize,
-        chunk: Option<u16>,
+        place: Option<u16>,
     ) -> Sent {
         record::write_head(&self.writer.memory, first, head);
-        self.writer.publish(slots, record::descriptor(len, chunk));
+        self.writer.publish(slots, record::descriptor(len, place));
         if self.writer.must_wake() {
             self.doorbell.ring();
         }

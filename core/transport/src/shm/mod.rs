@@ -1,5 +1,6 @@
 //! The `shm` transport: rings and chunks in memory that two processes of one host share.
 
+mod copier;
 mod direct;
 mod doorbell;
 mod fuzz;

@@ -20,15 +20,20 @@ pub const CHUNKS: usize = 512;
 /// AMD processors copy several times slower to a place just past the source's within its page.
 const SKEW: usize = 2048;
 pub const POOL_BYTES: usize = CHUNKS * CHUNK_BYTES + 2 * SKEW;
-/// Chunks that one lane may have in flight, so that a stalled peer cannot take them all.
-pub const LANE_CHUNKS: usize = 16;
+/// Bodies lie one after another in a chunk, each at a multiple of this: its *place* in the pool.
+pub const PLACE_BYTES: usize = 512;
+/// Chunks that one lane may have in flight. With this many, a line has left the reader's own cache
+/// before it is written again, which halved the time of 8 KiB between near cores against 16.
+pub const LANE_CHUNKS: usize = 64;
+/// The same once half of the pool is taken, so that a few stalled peers cannot take it all.
+pub const SCARCE_LANE_CHUNKS: usize = 8;
 /// How often a worker that goes to sleep looks whether its orphans' peers are done.
 const SWEEP_PERIOD_NS: Nanos = 50_000_000;
 
-/// Where a chunk begins in its pool.
+/// Where a place lies in its pool.
 #[inline]
-pub fn chunk_offset(chunk: usize) -> usize {
-    SKEW + chunk * CHUNK_BYTES
+pub fn offset_of(place: u16) -> usize {
+    SKEW + usize::from(place) * PLACE_BYTES
 }
 
 /// The memory of a worker's pool, and the descriptor that its peers get.
@@ -76,6 +81,8 @@ struct Account {
     ring: RingMemory,
     /// Chunks in flight, each with the ring position at which the reader is done with it.
     leases: VecDeque<(u64, u16)>,
+    /// How much of the last one is used.
+    filled: usize,
 }
 
 impl Account {
@@ -92,10 +99,10 @@ impl Account {
     }
 }
 
-/// The outcome of asking for a chunk.
+/// The outcome of asking for room in a chunk.
 pub enum Lease {
-    /// A chunk's number and first byte.
-    Chunk(u16, *mut u8),
+    /// A place, and its first byte.
+    Place(u16, *mut u8),
     /// Wait for this lane's reader to give one back.
     Wait,
     /// Other lanes have them all, and may keep them for long.
@@ -110,28 +117,55 @@ impl Pool {
 
     pub fn open_account(&mut self, ring: RingMemory) -> u32 {
         self.sweep_orphans();
-        self.accounts.insert_with(|_| Account { ring, leases: VecDeque::new() }).index()
+        self.accounts.insert_with(|_| Account { ring, leases: VecDeque::new(), filled: 0 }).index()
     }
 
-    /// Takes a chunk until the reader passes ring position `until`. `consumed` looks up the
-    /// reader's position.
-    pub fn lease(&mut self, account: u32, until: u64, consumed: impl FnOnce() -> u64) -> Lease {
+    /// Takes `len` bytes, at most a chunk, until the reader passes ring position `until`.
+    /// `consumed` looks up the reader's position.
+    #[inline]
+    pub fn lease(
+        &mut self,
+        account: u32,
+        len: usize,
+        until: u64,
+        consumed: impl FnOnce() -> u64,
+    ) -> Lease {
+        let mine = &self.accounts[account];
+        if (mine.leases.is_empty() || mine.filled + len > CHUNK_BYTES)
+            && let Err(refusal) = self.add_chunk(account, consumed)
+        {
+            return refusal;
+        }
         let mine = &mut self.accounts[account];
-        if mine.leases.len() == LANE_CHUNKS || self.free.is_empty() {
+        let Some(last) = mine.leases.back_mut() else { return Lease::Exhausted };
+        last.0 = until;
+        let place = ((usize::from(last.1) * CHUNK_BYTES + mine.filled) / PLACE_BYTES) as u16;
+        mine.filled += len.next_multiple_of(PLACE_BYTES);
+        Lease::Place(place, self.memory.mapping.base().as_ptr().wrapping_add(offset_of(place)))
+    }
+
+    fn add_chunk(&mut self, account: u32, consumed: impl FnOnce() -> u64) -> Result<(), Lease> {
+        let mine = &mut self.accounts[account];
+        let must_wait = |mine: &Account, free: &[u16]| match free.len() {
+            0 => !mine.leases.is_empty(),
+            free if free <= CHUNKS / 2 => mine.leases.len() >= SCARCE_LANE_CHUNKS,
+            _ => mine.leases.len() >= LANE_CHUNKS,
+        };
+        if must_wait(mine, &self.free) {
             mine.reclaim(consumed(), &mut self.free);
-            if !mine.leases.is_empty() && (mine.leases.len() == LANE_CHUNKS || self.free.is_empty())
-            {
-                return Lease::Wait;
+            if must_wait(mine, &self.free) {
+                return Err(Lease::Wait);
             }
         }
         if self.free.is_empty() {
             self.accounts.values_mut().for_each(|any| any.reclaim(any.consumed(), &mut self.free));
             self.sweep_orphans();
         }
-        let Some(chunk) = self.free.pop() else { return Lease::Exhausted };
-        self.accounts[account].leases.push_back((until, chunk));
-        let base = self.memory.mapping.base().as_ptr();
-        Lease::Chunk(chunk, base.wrapping_add(chunk_offset(chunk.into())))
+        let chunk = self.free.pop().ok_or(Lease::Exhausted)?;
+        let mine = &mut self.accounts[account];
+        mine.leases.push_back((u64::MAX, chunk));
+        mine.filled = 0;
+        Ok(())
     }
 
     /// Takes back the chunks that a lane's reader is done with.

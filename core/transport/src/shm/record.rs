@@ -1,6 +1,6 @@
 //! How a frame lies in a ring: a descriptor, a head, and a body that follows or is in a chunk.
 
-use super::pool::{CHUNK_BYTES, CHUNKS, chunk_offset};
+use super::pool::{CHUNK_BYTES, CHUNKS, PLACE_BYTES, offset_of};
 use super::ring::{Reader, SLOT_BYTES};
 use super::segment::RingMemory;
 use crate::{Bytes, Frame, Head, WHOLE_FRAME};
@@ -11,11 +11,13 @@ const HEAD_AT: usize = 8;
 pub const BODY_AT: usize = 24;
 /// The longest body that travels in the ring: 1 KiB and a protocol's prefix.
 pub const INLINE_BYTES: usize = 17 * SLOT_BYTES - BODY_AT;
-/// A descriptor has the length in these low bits, and above them 0 or the chunk's number plus one.
-const LENGTH_BITS: u32 = 20;
+/// A descriptor has the length in these low bits, and above them 0 or the body's place plus one.
+const LENGTH_BITS: u32 = 16;
+/// How many places a pool has.
+pub const PLACES: usize = CHUNKS * CHUNK_BYTES / PLACE_BYTES;
 
 const _: () = assert!(SLOT_BYTES - BODY_AT >= WHOLE_FRAME);
-const _: () = assert!(CHUNK_BYTES < 1 << LENGTH_BITS && CHUNKS < (1 << (32 - LENGTH_BITS)) - 1);
+const _: () = assert!(CHUNK_BYTES < 1 << LENGTH_BITS && PLACES < (1 << (32 - LENGTH_BITS)) - 1);
 
 /// How many slots a record with an inline body of `len` bytes takes.
 #[inline]
@@ -24,8 +26,8 @@ pub fn slots(len: usize) -> usize {
 }
 
 #[inline]
-pub fn descriptor(len: usize, chunk: Option<u16>) -> u32 {
-    len as u32 | chunk.map_or(0, |chunk| u32::from(chunk) + 1) << LENGTH_BITS
+pub fn descriptor(len: usize, place: Option<u16>) -> u32 {
+    len as u32 | place.map_or(0, |place| u32::from(place) + 1) << LENGTH_BITS
 }
 
 /// Writes the head of the record that begins at slot `first`.
@@ -62,16 +64,16 @@ pub fn read(reader: &mut Reader<RingMemory>, pool: *const u8) -> Result<Option<(
     let Some((first, descriptor)) = reader.peek() else { return Ok(None) };
     let slot = reader.memory.slot(first);
     let len = descriptor as usize % (1 << LENGTH_BITS);
-    let chunk = (descriptor as usize >> LENGTH_BITS).checked_sub(1);
-    let addr = match chunk {
+    let place = ((descriptor >> LENGTH_BITS) as u16).checked_sub(1);
+    let in_pool =
+        |place| len <= CHUNK_BYTES && usize::from(place) + len.div_ceil(PLACE_BYTES) <= PLACES;
+    let addr = match place {
         // With a constant step, the next record can be fetched before this one has arrived.
         None if len <= WHOLE_FRAME && reader.advance(1) => slot.wrapping_add(BODY_AT).cast_const(),
         None if len <= INLINE_BYTES && reader.advance(slots(len)) => {
             slot.wrapping_add(BODY_AT).cast_const()
         }
-        Some(chunk) if chunk < CHUNKS && len <= CHUNK_BYTES && reader.advance(1) => {
-            pool.wrapping_add(chunk_offset(chunk))
-        }
+        Some(place) if in_pool(place) && reader.advance(1) => pool.wrapping_add(offset_of(place)),
         _ => return Err(malformed(first, descriptor)),
     };
     // SAFETY: the two words lie within the slot, and are aligned. Being volatile, they are read
@@ -80,7 +82,7 @@ pub fn read(reader: &mut Reader<RingMemory>, pool: *const u8) -> Result<Option<(
         let words = slot.add(HEAD_AT).cast::<u64>();
         Head(words.read_volatile(), words.add(1).read_volatile())
     };
-    Ok(Some((Frame::whole(head, Bytes { addr, len }), chunk.is_some())))
+    Ok(Some((Frame::whole(head, Bytes { addr, len }), place.is_some())))
 }
 
 #[cold]

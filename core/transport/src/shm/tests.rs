@@ -1,14 +1,20 @@
 use super::direct::{BUSY, REVOKED};
-use super::pool::{CHUNK_BYTES, CHUNKS, LANE_CHUNKS};
-use super::record::{INLINE_BYTES, descriptor};
+use super::pool::{CHUNK_BYTES, CHUNKS, LANE_CHUNKS, PLACE_BYTES, SCARCE_LANE_CHUNKS};
+use super::record::{INLINE_BYTES, PLACES, descriptor};
 use super::ring::Writer;
 use super::*;
 use crate::conformance_kit::{End, PATIENCE, config, copy_of, pattern, shm_parts};
 use crate::{Direction, Head, Remote, Sent, Span};
 use plait_base::{ErrorKind, Result};
 use proptest::prelude::*;
+use std::iter::repeat_n;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
+
+/// How many chunks each of a series of stalled lanes gets.
+fn shares() -> impl Iterator<Item = usize> {
+    [LANE_CHUNKS, SCARCE_LANE_CHUNKS].into_iter().flat_map(|it| repeat_n(it, CHUNKS / 2 / it))
+}
 
 /// One pool and its lanes.
 struct Worker(Arc<PoolMemory>, Rc<RefCell<Pool>>);
@@ -32,8 +38,10 @@ impl Worker {
 
     /// Lanes to peers that read nothing, which between them hold every chunk.
     fn stall(&self, peer: &Self) -> Vec<(End, End)> {
-        let mut lanes: Vec<_> = (0..CHUNKS / LANE_CHUNKS).map(|_| self.connect(peer)).collect();
-        lanes.iter_mut().for_each(|(tx, _)| assert_eq!(tx.fill(2000).len(), LANE_CHUNKS));
+        let mut lanes: Vec<_> = shares().map(|_| self.connect(peer)).collect();
+        for ((tx, _), share) in lanes.iter_mut().zip(shares()) {
+            assert_eq!(tx.fill(CHUNK_BYTES).len(), share);
+        }
         lanes
     }
 
@@ -62,22 +70,30 @@ fn orphaned_chunks_stay_until_their_reader_is_gone() {
     let lent = readers[0].lane.recv().unwrap().unwrap();
     assert!(readers[0].lane.shut());
     assert_eq!(worker.longest_frame(&peer), INLINE_BYTES);
-    assert!(copy_of(&lent) == pattern(1, 2000));
+    assert!(copy_of(&lent) == pattern(1, CHUNK_BYTES));
     drop(readers.remove(0));
     assert_eq!(worker.longest_frame(&peer), CHUNK_BYTES);
-    for mut reader in readers {
+    for (mut reader, share) in readers.into_iter().zip(shares().skip(1)) {
         let (frames, why) = reader.recv_all();
-        assert!(frames.iter().all(|(_, body)| *body == pattern(1, 2000)));
-        assert_eq!((frames.len(), why.kind()), (LANE_CHUNKS, ErrorKind::PeerLost));
+        assert!(frames.iter().all(|(_, body)| *body == pattern(1, CHUNK_BYTES)));
+        assert_eq!((frames.len(), why.kind()), (share, ErrorKind::PeerLost));
     }
     worker.stall(&peer);
 }
 
 #[test]
+fn medium_bodies_share_chunks() {
+    let (mut tx, mut rx) = Worker::new().connect(&Worker::new());
+    let len = CHUNK_BYTES / 3 - PLACE_BYTES;
+    assert_eq!(tx.fill(len).len(), 3 * LANE_CHUNKS);
+    (0..3 * LANE_CHUNKS).for_each(|_| assert!(rx.recv().unwrap().1 == pattern(1, len)));
+}
+
+#[test]
 fn two_orphans_do_not_wait_for_each_other() {
     let (worker, peer) = (Worker::new(), Worker::new());
-    for (_, mut rx) in worker.stall(&peer) {
-        assert_eq!(rx.fill(2000).len(), LANE_CHUNKS);
+    for ((_, mut rx), share) in worker.stall(&peer).into_iter().zip(shares()) {
+        assert_eq!(rx.fill(CHUNK_BYTES).len(), share);
     }
     assert_eq!(worker.longest_frame(&peer), CHUNK_BYTES);
     assert_eq!(peer.longest_frame(&worker), CHUNK_BYTES);
@@ -94,13 +110,14 @@ fn a_peer_that_dies_is_reported_after_its_records() {
 
 #[test]
 fn descriptors_are_checked_at_their_limits() {
-    let last = CHUNKS as u16 - 1;
+    let last = (PLACES - CHUNK_BYTES / PLACE_BYTES) as u16;
     for (skipped, descriptor, valid) in [
         (0, descriptor(INLINE_BYTES, None), true),
         (0, descriptor(INLINE_BYTES + 1, None), false),
         (0, descriptor(CHUNK_BYTES, Some(last)), true),
-        (0, descriptor(CHUNK_BYTES + 1, Some(last)), false),
-        (0, descriptor(0, Some(last + 1)), false),
+        (0, descriptor(CHUNK_BYTES + 1, Some(0)), false),
+        (0, descriptor(CHUNK_BYTES, Some(last + 1)), false),
+        (0, descriptor(1, Some(PLACES as u16)), false),
         (255, descriptor(40, None), true),
         (255, descriptor(41, None), false),
     ] {
@@ -122,7 +139,7 @@ proptest! {
         descriptors in prop::collection::vec(
             prop_oneof![
                 300 => (0..=INLINE_BYTES).prop_map(|len| descriptor(len, None)),
-                300 => (0..CHUNK_BYTES + 99, 0..CHUNKS as u16 + 2).prop_map(|(len, at)| descriptor(len, Some(at))),
+                300 => (0..CHUNK_BYTES + 99, 0..PLACES as u16 + 2).prop_map(|(len, at)| descriptor(len, Some(at))),
                 5 => any::<u32>(),
                 5 => Just(u32::MAX),
             ],
