@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 /// A worker that polls lanes looks for the wake-ups of the others after this much effort. A look
 /// costs some 0.3 us.
 const LOOK_PERIOD_NS: u64 = 40_000;
-/// A wait reads the clock once in this many rounds.
-const ROUNDS_PER_CHECK: u32 = 16;
+/// A wait reads the clock after this much effort, so that a quick answer is not kept waiting.
+const CHECK_PERIOD_NS: u64 = 1_500;
 /// How long a dropped worker waits for a peer that is in the middle of writing to its memory.
 const WRITER_PATIENCE_NS: Nanos = 1_000_000_000;
 
@@ -66,21 +66,27 @@ impl Driver {
     /// Returns whether anything moved.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        // Effort hardly grows in a program that calls rarely, so time counts too.
+        self.look_if_late();
+        self.round(false)
+    }
+
+    /// Effort hardly grows in a program that calls rarely, so time counts too.
+    #[inline]
+    fn look_if_late(&mut self) {
         let time = clock::coarse();
         if time != self.looked.1 {
             self.looked.1 = time;
             self.look(Some(0));
         }
-        self.round()
     }
 
-    #[inline]
-    fn round(&mut self) -> bool {
+    #[inline(never)]
+    fn round(&mut self, waiting: bool) -> bool {
         if self.engine.effort().is_none_or(|effort| effort - self.looked.0 >= LOOK_PERIOD_NS) {
             self.look(Some(0));
         }
-        self.exchange() | self.engine.progress()
+        let exchanged = self.exchange();
+        self.engine.poll(waiting && !exchanged) | exchanged
     }
 
     #[inline]
@@ -166,19 +172,23 @@ impl Driver {
         until: Option<Nanos>,
         mut ready: impl FnMut(&mut Self) -> Option<T>,
     ) -> Option<T> {
-        let mut idle_since = None;
-        let mut moved = self.progress();
+        let (mut idle_since, mut moved) = (None, false);
+        self.look_if_late();
         loop {
-            for _ in 0..ROUNDS_PER_CHECK {
+            let check_at = self.engine.effort().unwrap_or(0) + CHECK_PERIOD_NS;
+            loop {
+                moved |= self.round(true);
                 if let Some(outcome) = ready(self) {
                     return Some(outcome);
                 }
-                moved |= self.round();
+                if self.engine.effort().is_none_or(|effort| effort >= check_at) {
+                    break;
+                }
             }
             let now = clock::now();
             if until.is_some_and(|until| until <= now) {
                 self.look(Some(0));
-                self.round();
+                self.round(false);
                 return ready(self);
             }
             if std::mem::take(&mut moved) {

@@ -221,7 +221,8 @@ impl Worker {
     ) -> Result<Option<Envelope>> {
         let filter = filter.into();
         let probe = |driver: &mut Driver| driver.engine.probe(filter).transpose();
-        self.driver()?.wait_for(timeout.and_then(after), probe).transpose()
+        let driver = self.driver()?;
+        probe(driver).or_else(|| driver.wait_for(timeout.and_then(after), probe)).transpose()
     }
 
     /// As [`probe`](Self::probe), and matches the message: only [`fetch`](Self::fetch) gets it.

@@ -4,10 +4,10 @@
 use plait_base::clock::Nanos;
 
 /// A run of transfers is timed together, because pipelined ones finish in bursts.
-const RUN_TRANSFERS: u32 = 16;
+const RUN_TRANSFERS: u32 = 8;
 const RUN_BYTES: usize = 64 << 20;
 /// The slower way gets one run in this many.
-const TRIAL_PERIOD: u32 = 32;
+const TRIAL_PERIOD: u32 = 64;
 
 /// The state for one range of sizes. Arrays are indexed by whether the copy is direct.
 #[derive(Clone, Copy, Default)]

@@ -140,7 +140,13 @@ impl Engine {
     /// Does the work that needs no waiting. Returns whether anything moved.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        poll::progress(&mut self.shared, &mut self.peers)
+        self.poll(false)
+    }
+
+    /// As [`progress`](Self::progress). For a caller that is `waiting`, it may poll for a microsecond.
+    #[inline(always)]
+    pub fn poll(&mut self, waiting: bool) -> bool {
+        poll::progress(&mut self.shared, &mut self.peers, waiting)
     }
 
     /// Asks every lane for a wake-up. If true, nothing can move before one comes, or the

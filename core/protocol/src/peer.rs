@@ -10,7 +10,7 @@ use crate::request::{PeerQueue, Queue, Slot};
 use crate::steps::demand::Inbound;
 use crate::steps::eager::Partial;
 use crate::steps::stream::Unread;
-use crate::steps::supply::Outbound;
+use crate::steps::supply::{Outbound, SHARES};
 use crate::wire::Flow;
 use plait_base::Error;
 use plait_base::slab::Slab;
@@ -75,6 +75,8 @@ pub struct Outbox {
     pub turn: usize,
     pub transfers: Transfers<Outbound>,
     pub next_id: u64,
+    /// How many of the [`SHARES`] of the next direct copy we make ourselves.
+    pub share: usize,
     /// Transfers with bytes to move.
     pub supplying: VecDeque<u64>,
     /// Exposed memory that the lane still reads until the ticket.
@@ -143,6 +145,7 @@ impl Peer {
                 turn: 0,
                 transfers: Transfers::with_hasher(Seeded(seed)),
                 next_id: 0,
+                share: SHARES / 2,
                 supplying: VecDeque::new(),
                 exposed: VecDeque::new(),
             },

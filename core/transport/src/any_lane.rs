@@ -48,6 +48,14 @@ impl AnyLane {
         }
     }
 
+    /// Waits for a frame for up to a microsecond, where that is faster than calling
+    /// [`recv`](Self::recv) over and over. Returns the estimated nanoseconds.
+    #[inline(always)]
+    pub fn linger(&mut self) -> u64 {
+        let Kind::Shm(lane) = &mut self.0 else { return 0 };
+        lane.linger()
+    }
+
     /// [`Lane::release`].
     #[inline(always)]
     pub fn release(&mut self) {

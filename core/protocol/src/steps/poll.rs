@@ -7,10 +7,13 @@ use crate::wire::Flow;
 
 /// The estimated time of a round, apart from its lanes.
 const ROUND_NS: u64 = 10;
+/// The estimated time of a frame or a copy that had to wait its turn.
+const MOVE_NS: u64 = 500;
 
-/// Polls every hot lane once. Returns whether anything moved.
+/// Polls every hot lane once. Returns whether anything moved. If the caller is `waiting`, the only
+/// hot lane may be polled for a little longer.
 #[inline(always)]
-pub fn progress(shared: &mut Shared, peers: &mut Peers) -> bool {
+pub fn progress(shared: &mut Shared, peers: &mut Peers, waiting: bool) -> bool {
     prepare(shared, peers);
     shared.schedule.effort += ROUND_NS;
     let (mut position, mut moved) = (0, false);
@@ -23,6 +26,9 @@ pub fn progress(shared: &mut Shared, peers: &mut Peers) -> bool {
         }
         shared.schedule.effort += peer.poll_ns;
         release_loans(peer);
+        if waiting && shared.schedule.hot.len() == 1 && !has_work(peer) {
+            shared.schedule.effort += peer.outlet.lane.linger();
+        }
         let received = receive::receive(shared, peer);
         if push(shared, peer) || received {
             (peer.last_active, moved) = (shared.schedule.effort, true);
@@ -84,14 +90,21 @@ fn release_loans(peer: &mut Peer) {
     }
 }
 
+#[inline(always)]
+fn has_work(peer: &Peer) -> bool {
+    peer.again || peer.outlet.blocked || !peer.outlet.is_settled()
+}
+
 /// Returns whether anything moved.
 #[inline(always)]
 fn push(shared: &mut Shared, peer: &mut Peer) -> bool {
-    if !(peer.again || peer.outlet.blocked || !peer.outlet.is_settled()) || peer.is_over() {
+    if !has_work(peer) || peer.is_over() {
         return false;
     }
     let before = (peer.outlet.moves, peer.outlet.finished, peer.again);
     pump::push(shared, peer);
+    // A frame or a copy of bulk data takes long, and the worker must not forget its other lanes.
+    shared.schedule.effort += (peer.outlet.moves - before.0) * MOVE_NS;
     before != (peer.outlet.moves, peer.outlet.finished, false)
 }
 

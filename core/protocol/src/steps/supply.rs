@@ -13,6 +13,10 @@ use std::ops::Range;
 
 /// The two sides' parts meet at a page, so that they share no cache line.
 const SPLIT_ALIGN: usize = 4096;
+/// The sender's part of a direct copy is counted in this many shares. It follows which side finishes
+/// first, within these bounds: two cores often differ in speed by a fifth.
+pub const SHARES: usize = 128;
+const SHARE_BOUNDS: (usize, usize) = (48, 80);
 
 /// An announced send.
 pub struct Outbound {
@@ -116,7 +120,7 @@ pub fn on_ready(
         // SAFETY: the request keeps its buffer until it is concealed or the lane is shut.
         && let Some((span, source)) = unsafe { peer.outlet.expose(span.part(0, len)) }
     {
-        let split = len / 2 / SPLIT_ALIGN * SPLIT_ALIGN;
+        let split = len / SHARES * peer.outbox.share / SPLIT_ALIGN * SPLIT_ALIGN;
         (transfer.head, transfer.tail) = (0..split, len..len);
         (transfer.exposed, transfer.target, transfer.being_read) = (Some(span), target, true);
         transfer.owes_frame = false;
@@ -130,6 +134,8 @@ pub fn on_read(shared: &mut Shared, peer: &mut Peer, id: u64, upto: usize) -> Re
         .filter(|it| it.being_read && (it.head.end..=it.tail.end).contains(&upto))
         .ok_or_else(|| violation("it read what it was not offered"))?;
     (transfer.being_read, transfer.tail.start) = (false, upto);
+    let share = if transfer.supplying { peer.outbox.share - 1 } else { peer.outbox.share + 1 };
+    peer.outbox.share = share.clamp(SHARE_BOUNDS.0, SHARE_BOUNDS.1);
     if !transfer.supplying && transfer.tail.is_empty() {
         // The end of the connection may be in this same batch, and would fail a delivered send.
         finish(shared, peer, id);

@@ -74,8 +74,7 @@ impl Direct for Gates {
     unsafe fn copy(&mut self, way: Direction, local: Span, remote: Remote) -> Result<Sent> {
         let pid = self.peer_pid.ok_or_else(|| error!(Unsupported, "direct copies are off"))?;
         // SAFETY: the caller vouches for `local`.
-        let copy =
-            || self.check_peer().and_then(|()| unsafe { transfer_fast(way, pid, local, remote) });
+        let copy = || unsafe { transfer_fast(way, pid, local, remote) };
         let copied = match way {
             Direction::Read => {
                 let copied = copy();
@@ -87,7 +86,7 @@ impl Direct for Gates {
                 let gate = self.segment.outbound.gate();
                 // Either this sees REVOKE, or the owner sees BUSY and waits.
                 gate.fetch_or(BUSY, SeqCst);
-                let copied = copy();
+                let copied = self.check_peer().and_then(|()| copy());
                 // LEAVE
                 if gate.fetch_and(!BUSY, SeqCst) & REVOKED != 0 {
                     self.doorbell.ring();

@@ -20,6 +20,8 @@ const WAKEFUL_SLOTS: u64 = 4096;
 /// How far ahead a stream of short frames claims its lines. Between far cores, 8 and 24 both
 /// nearly doubled its rate.
 const PREFETCH_SLOTS: u64 = 8;
+/// How often [`ShmLane::linger`] looks: about as long as a round trip between far cores.
+const LINGER_POLLS: u64 = 1000;
 
 pub struct ShmLane {
     writer: Writer<RingMemory>,
@@ -28,6 +30,8 @@ pub struct ShmLane {
     holds_chunk: bool,
     /// The reader's position from which it no longer expects to sleep soon.
     wakeful_from: u64,
+    /// The writer's position when a record last ended a wait.
+    answered: u64,
     /// Why the lane has ended. It is reported once the ring is empty.
     failure: Option<Error>,
     peer_chunks: *const u8,
@@ -54,6 +58,7 @@ impl ShmLane {
             reader: Reader::new(segment.inbound.clone()),
             holds_chunk: false,
             wakeful_from: WAKEFUL_SLOTS,
+            answered: 0,
             failure: None,
             peer_chunks: peer_pool.base().as_ptr(),
             _peer_pool: peer_pool,
@@ -88,6 +93,22 @@ impl ShmLane {
             record::copy_short(body.data.bytes(), to.add(body.prefix.len));
         }
         Some(self.publish(first, 1, head, len, None))
+    }
+
+    /// Polls for a record in a tight loop, for a short while. Returns how often, which is about
+    /// the nanoseconds that it took.
+    #[inline(always)]
+    pub fn linger(&mut self) -> u64 {
+        let found = (0..LINGER_POLLS).find(|_| self.reader.has_record());
+        if found.is_some() && self.writer.position() != self.answered {
+            // We sent and then waited, so we will likely answer this too. Claiming the line now
+            // hides the handling of the record behind the line's journey.
+            self.answered = self.writer.position();
+            if let Some(next) = self.writer.free_slot(0) {
+                self.writer.memory.prefetch_for_write(next);
+            }
+        }
+        found.unwrap_or(LINGER_POLLS)
     }
 
     #[inline(never)]

@@ -161,6 +161,12 @@ impl<M: Memory> Reader<M> {
         self.look()
     }
 
+    /// Whether a record, or padding, is there.
+    #[inline]
+    pub fn has_record(&self) -> bool {
+        self.look().is_some()
+    }
+
     #[inline]
     fn look(&self) -> Option<(usize, u32)> {
         let first = slot::<M>(self.position);
