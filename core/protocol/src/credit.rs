@@ -7,6 +7,9 @@ use plait_base::{Error, Result, error};
 /// The most credit that a peer keeps while its messages are being consumed. It covers 1 ms at
 /// 8 GB/s; more is lent only for messages that wait for their receives.
 const STEADY_WINDOW: usize = 8 << 20;
+/// A window that is in use grows to this unasked. Credit then goes back once in 500 small messages,
+/// and no longer shows in their latency.
+const BUSY_WINDOW: usize = 512 << 10;
 /// The most that is lent at a time beyond what was asked for.
 const LOAN_STEP: usize = 1 << 20;
 
@@ -113,9 +116,13 @@ impl Window {
         if bytes > most || self.retired || self.want.replace(bytes).is_some() {
             return Err(error!(Protocol, "the peer may not ask for {bytes} bytes of credit"));
         }
-        let doubled = (2 * self.size).min(budget.steady_window());
-        self.widen(budget, doubled.saturating_sub(self.size).min(budget.room()));
+        self.double(budget, STEADY_WINDOW);
         Ok(())
+    }
+
+    fn double(&mut self, budget: &mut Budget, most: usize) {
+        let doubled = (2 * self.size).min(budget.steady_window()).min(most);
+        self.widen(budget, doubled.saturating_sub(self.size).min(budget.room()));
     }
 
     /// Takes back credit that the peer will not use.
@@ -148,6 +155,9 @@ impl Window {
         self.freed -= excess;
         budget.granted -= excess;
 
+        if excess == 0 && self.freed >= self.size / 4 {
+            self.double(budget, BUSY_WINDOW);
+        }
         // A tagged sender that gets too little announces its messages, so it never waits.
         let enough = self.want.map(|want| self.lend(budget, want));
         let answer = enough.filter(|&enough| enough || self.flow == Flow::Tag);

@@ -21,7 +21,9 @@ const WAKEFUL_SLOTS: u64 = 4096;
 /// nearly doubled its rate.
 const PREFETCH_SLOTS: u64 = 8;
 /// How often [`ShmLane::linger`] looks: about as long as a round trip between far cores.
-const LINGER_POLLS: u64 = 1000;
+const LINGER_POLLS: u64 = 40;
+/// The estimated time of a pause between two looks.
+const PAUSE_NS: u64 = 25;
 
 pub struct ShmLane {
     writer: Writer<RingMemory>,
@@ -95,12 +97,19 @@ impl ShmLane {
         Some(self.publish(first, 1, head, len, None))
     }
 
-    /// Polls for a record in a tight loop, for a short while. Returns how often, which is about
-    /// the nanoseconds that it took.
+    /// Polls for a record in a tight loop, for a short while. Returns the estimated nanoseconds.
     #[inline(always)]
     pub fn linger(&mut self) -> u64 {
-        let found = (0..LINGER_POLLS).find(|_| self.reader.has_record());
-        if found.is_some() && self.writer.position() != self.answered {
+        let mut polls = 0;
+        while !self.reader.has_record() {
+            polls += 1;
+            if polls == LINGER_POLLS {
+                return polls * PAUSE_NS;
+            }
+            // Without it, the loads in flight must be undone when the record comes.
+            std::hint::spin_loop();
+        }
+        if self.writer.position() != self.answered {
             // We sent and then waited, so we will likely answer this too. Claiming the line now
             // hides the handling of the record behind the line's journey.
             self.answered = self.writer.position();
@@ -108,7 +117,7 @@ impl ShmLane {
                 self.writer.memory.prefetch_for_write(next);
             }
         }
-        found.unwrap_or(LINGER_POLLS)
+        polls * PAUSE_NS
     }
 
     #[inline(never)]
