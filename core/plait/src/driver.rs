@@ -64,7 +64,7 @@ impl Driver {
     }
 
     /// Returns whether anything moved.
-    #[inline]
+    #[inline(never)]
     pub fn progress(&mut self) -> bool {
         self.look_if_late();
         self.round(false)
@@ -80,7 +80,7 @@ impl Driver {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn round(&mut self, waiting: bool) -> bool {
         if self.engine.effort().is_none_or(|effort| effort - self.looked.0 >= LOOK_PERIOD_NS) {
             self.look(Some(0));
@@ -128,9 +128,14 @@ impl Driver {
         }
     }
 
+    #[inline(always)]
+    fn event_or_wake(&mut self) -> Option<()> {
+        (self.has_events() || self.take_wake()).then_some(())
+    }
+
     #[inline(never)]
     pub fn wait_for_event(&mut self, until: Option<Nanos>) {
-        self.wait_for(until, |it| (it.has_events() || it.take_wake()).then_some(()));
+        self.wait_for(until, Self::event_or_wake);
     }
 
     #[inline(never)]
@@ -166,7 +171,7 @@ impl Driver {
     }
 
     /// Makes progress until `ready` gives something or the time is `until`.
-    #[inline]
+    #[inline(always)]
     pub fn wait_for<T>(
         &mut self,
         until: Option<Nanos>,
@@ -188,7 +193,7 @@ impl Driver {
             let now = clock::now();
             if until.is_some_and(|until| until <= now) {
                 self.look(Some(0));
-                self.round(false);
+                self.progress();
                 return ready(self);
             }
             if std::mem::take(&mut moved) {

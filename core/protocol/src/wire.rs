@@ -159,14 +159,14 @@ impl Words {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn head(kind: u8, first: usize, second: u64) -> Head {
     Head(u64::from(kind) | (first as u64) << 8, second)
 }
 
 impl Packet {
     /// The head of the frame.
-    #[inline]
+    #[inline(always)]
     pub fn head(self) -> Head {
         match self {
             Self::Tag { len, tag } => head(kind::TAG, len, tag),

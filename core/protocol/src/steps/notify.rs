@@ -22,6 +22,15 @@ pub enum Notice<'a> {
 /// Drops the notices at the front that have lost their meaning. Returns whether any is left.
 #[inline(always)]
 pub fn any(shared: &mut Shared, peers: &mut Peers) -> bool {
+    match shared.notices.front() {
+        None => false,
+        Some(Pending::Active(arrival)) if arrival.announced.is_none() => true,
+        Some(_) => skip_stale(shared, peers),
+    }
+}
+
+#[inline(never)]
+fn skip_stale(shared: &mut Shared, peers: &mut Peers) -> bool {
     loop {
         match shared.notices.front() {
             None => return false,

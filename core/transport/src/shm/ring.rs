@@ -112,7 +112,7 @@ impl<M: Memory> Writer<M> {
     }
 
     /// Shows the reader the reserved record, whose other words are written.
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, slots: usize, descriptor: u32) {
         let start = self.position;
         self.position += slots as u64;
