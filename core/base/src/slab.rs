@@ -45,6 +45,21 @@ impl Key {
     }
 }
 
+/// Starts to load a value into the cache. Any address will do.
+#[inline(always)]
+pub fn prefetch<T>(value: *const T) {
+    for line in 0..size_of::<T>().div_ceil(64) {
+        let addr = value.cast::<i8>().wrapping_add(64 * line);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(addr);
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = addr;
+    }
+}
+
 /// Values in reusable slots. Indexing by a bare slot number panics if the slot is vacant.
 pub struct Slab<T> {
     slots: Vec<(Key, Option<T>)>,
@@ -105,6 +120,12 @@ impl<T> Slab<T> {
     #[inline]
     pub fn key(&self, index: u32) -> Key {
         self.slots[index as usize].0
+    }
+
+    /// Starts to load a slot into the cache.
+    #[inline]
+    pub fn prefetch(&self, index: u32) {
+        prefetch(self.slots.as_ptr().wrapping_add(index as usize));
     }
 
     /// How many values are stored.

@@ -83,3 +83,26 @@ impl<S: Copy, const THREAD: usize> List<S, THREAD> {
         }
     }
 }
+
+/// A last-in, first-out list of slots.
+pub struct Stack<S>(Option<S>);
+
+impl<S> Default for Stack<S> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<S: Copy> Stack<S> {
+    #[inline(always)]
+    pub fn push(&mut self, table: &mut impl Table<S, 0>, slot: S) {
+        table.links(slot).next = self.0.replace(slot);
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self, table: &mut impl Table<S, 0>) -> Option<S> {
+        let top = self.0?;
+        self.0 = table.links(top).next;
+        Some(top)
+    }
+}

@@ -1,10 +1,10 @@
 //! Pending operations: their table, their deadlines and the queue of finished ones.
 
-use crate::list::{Links, List, Table};
+use crate::list::{Links, List, Stack, Table};
 use crate::wire::Flow;
 use crate::{Buffer, Completion, Delivery, Endpoint, Filter, Op, RequestId};
 use plait_base::clock::Nanos;
-use plait_base::slab::Key;
+use plait_base::slab::{Key, prefetch};
 use plait_base::{Error, Result, error};
 use plait_transport::Bytes;
 use std::alloc::{self, Layout};
@@ -65,7 +65,6 @@ pub type PeerQueue = List<Slot, 1>;
 
 pub struct Request {
     links: [Links<Slot>; 2],
-    next_vacant: Option<Slot>,
     key: Key,
     pub state: State,
     /// A posted receive is in the matcher's index.
@@ -117,13 +116,15 @@ impl Request {
     }
 }
 
+const _: () = assert!(size_of::<Request>() <= 192, "a request is three cache lines");
+
 const PAGE_REQUESTS: usize = 64;
 
 /// The table of requests. They never move, and each is followed by a tail for the front end.
 pub struct Requests {
-    slots: Vec<Slot>,
-    /// The free request that was used last. Each has the next as its `next_vacant`.
-    vacant: Option<Slot>,
+    /// The first slot of each page.
+    pages: Vec<Slot>,
+    vacant: Stack<Slot>,
     done: Queue,
     deadlines: BTreeSet<(Nanos, u32)>,
     stride: usize,
@@ -133,8 +134,8 @@ pub struct Requests {
 impl Requests {
     pub fn new(tail_bytes: u16, salt: u32) -> Self {
         Self {
-            slots: Vec::new(),
-            vacant: None,
+            pages: Vec::new(),
+            vacant: Stack::default(),
             done: Queue::default(),
             deadlines: BTreeSet::new(),
             stride: (Self::TAIL_OFFSET + usize::from(tail_bytes)).next_multiple_of(64),
@@ -153,13 +154,12 @@ impl Requests {
         // SAFETY: the layout is not empty.
         let page = NonNull::new(unsafe { alloc::alloc_zeroed(self.page_layout()) })
             .unwrap_or_else(|| alloc::handle_alloc_error(self.page_layout()));
-        let first = self.slots.len();
+        let first = self.pages.len() * PAGE_REQUESTS;
         // SAFETY: it is called only for slots within the page.
         let slot = |number: usize| Slot(unsafe { page.add(number * self.stride) }.cast());
         for number in 0..PAGE_REQUESTS {
             let request = Request {
                 links: [Links::NONE; 2],
-                next_vacant: (number + 1 < PAGE_REQUESTS).then(|| slot(number + 1)),
                 key: Key::first((first + number) as u32, self.salt),
                 state: State::Free,
                 indexed: false,
@@ -179,16 +179,16 @@ impl Requests {
             };
             // SAFETY: the slot lies within the page and is aligned.
             unsafe { slot(number).0.write(request) };
-            self.slots.push(slot(number));
         }
+        self.pages.push(slot(0));
+        (1..PAGE_REQUESTS).rev().for_each(|number| self.vacant.push(&mut Threads, slot(number)));
         slot(0)
     }
 
     /// Starts a request, with a length and a tag of zero.
     #[inline(always)]
     pub fn start(&mut self, state: State, endpoint: Option<Endpoint>, buffer: Buffer) -> Slot {
-        let slot = self.vacant.unwrap_or_else(|| self.grow());
-        self.vacant = self[slot].next_vacant;
+        let slot = self.vacant.pop(&mut Threads).unwrap_or_else(|| self.grow());
         let request = &mut self[slot];
         // A free request's buffer is empty, and needs no dropping.
         mem::forget(mem::replace(&mut request.buffer, buffer));
@@ -205,7 +205,15 @@ impl Requests {
     /// The slot with this [number](Request::number).
     #[inline(always)]
     pub fn numbered(&self, number: u32) -> Slot {
-        self.slots[number as usize]
+        let (page, number) = (number as usize / PAGE_REQUESTS, number as usize % PAGE_REQUESTS);
+        // SAFETY: a page has that many slots.
+        Slot(unsafe { self.pages[page].0.byte_add(number * self.stride) })
+    }
+
+    /// Starts to load the request with this number.
+    #[inline(always)]
+    pub fn prefetch(&self, number: u32) {
+        prefetch(self.numbered(number).0.as_ptr());
     }
 
     /// The slot of a request whose completion has not been taken.
@@ -216,7 +224,8 @@ impl Requests {
             error!(InvalidInput, "the request's completion was taken, or it is another worker's")
         }
         let live = |&slot: &Slot| self[slot].key == id.0 && self[slot].state != State::Free;
-        self.slots.get(id.0.index() as usize).copied().filter(live).ok_or_else(stale)
+        let exists = (id.0.index() as usize) < self.pages.len() * PAGE_REQUESTS;
+        exists.then(|| self.numbered(id.0.index())).filter(live).ok_or_else(stale)
     }
 
     /// The front end's bytes: zero at first, and never touched by the engine.
@@ -299,10 +308,9 @@ impl Requests {
 
     #[inline(always)]
     fn free(&mut self, slot: Slot) -> Completion {
-        let next_vacant = self.vacant.replace(slot);
+        self.vacant.push(&mut Threads, slot);
         let request = &mut self[slot];
-        (request.state, request.key, request.next_vacant) =
-            (State::Free, request.key.next(), next_vacant);
+        (request.state, request.key) = (State::Free, request.key.next());
         Completion {
             error: request.error.take(),
             len: request.len,
@@ -382,7 +390,7 @@ impl<const THREAD: usize> Table<Slot, THREAD> for Requests {
     }
 }
 
-/// The table, as its own list of finished requests sees it while the table is borrowed.
+/// The table, as its own lists see it while the table is borrowed.
 struct Threads;
 
 impl Table<Slot, 0> for Threads {
@@ -395,12 +403,13 @@ impl Table<Slot, 0> for Threads {
 
 impl Drop for Requests {
     fn drop(&mut self) {
-        for page in self.slots.chunks(PAGE_REQUESTS) {
-            // SAFETY: each slot holds a request, and a page's first slot is its allocation.
-            unsafe {
-                page.iter().for_each(|slot| slot.0.drop_in_place());
-                alloc::dealloc(page[0].0.as_ptr().cast(), self.page_layout());
-            }
+        for number in 0..self.pages.len() * PAGE_REQUESTS {
+            // SAFETY: each slot holds a request, which is not used again.
+            unsafe { self.numbered(number as u32).0.drop_in_place() };
+        }
+        for page in &self.pages {
+            // SAFETY: a page's first slot is its allocation.
+            unsafe { alloc::dealloc(page.0.as_ptr().cast(), self.page_layout()) };
         }
     }
 }

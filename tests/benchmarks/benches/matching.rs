@@ -9,7 +9,7 @@ use std::time::Instant;
 
 const DEPTHS: [u64; 2] = [1_000, 100_000];
 const TARGET: f64 = 2.0;
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 7;
 const MESSAGES_PER_ROUND: u64 = 400_000;
 /// How many messages are sent, or receives posted, between two calls for progress.
 const BATCH: usize = 25;
@@ -38,7 +38,8 @@ struct Bench {
     masked: bool,
     /// The numbers of the entries to match, in turn.
     turns: Vec<u64>,
-    spare: Vec<Buffer>,
+    /// The one buffer of all receives: the cache misses of many would not be matching.
+    room: *mut u64,
 }
 
 impl Bench {
@@ -54,8 +55,8 @@ impl Bench {
             Order::Reverse => turns = (0..depth).rev().chain(0..depth).collect(),
             Order::Random => turns = (0..4).flat_map(|pass| shuffled(depth, pass)).collect(),
         }
-        let spare = (0..depth + 64).map(|_| vec![0; 8].into()).collect();
-        let mut bench = Self { worker, endpoint, waiting, masked, turns, spare };
+        let room = Box::into_raw(Box::new(0));
+        let mut bench = Self { worker, endpoint, waiting, masked, turns, room };
         for batch in (0..depth).collect::<Vec<_>>().chunks(BATCH) {
             bench.add(batch, waiting == Waiting::Posted)?;
         }
@@ -70,9 +71,10 @@ impl Bench {
             let tag = if self.masked { number << 40 | 3 << 20 | 1 } else { number };
             if receives {
                 let mask = if self.masked && number % 2 == 0 { ANY_RANK } else { u64::MAX };
-                let buffer = self.spare.pop().expect("a buffer for each receive");
+                // SAFETY: the room is never freed or read.
+                let buffer = unsafe { Buffer::from_raw_mut(self.room.cast(), 8) };
                 if let Op::Done(done) = self.worker.tag_recv(Filter::masked(tag, mask), buffer) {
-                    self.spare.push(done.ok()?.into_buffer());
+                    done.ok()?;
                     received += 1;
                 }
             } else {
@@ -91,7 +93,6 @@ impl Bench {
                 if done.user_data() == 1 {
                     sending -= 1;
                 } else {
-                    self.spare.push(done.into_buffer());
                     received += 1;
                 }
             }

@@ -43,11 +43,18 @@ impl Index {
         Self { buckets: vec![NIL; 64], nodes: Vec::new(), keys: 0, seed }
     }
 
+    /// How many different keys there are.
+    pub fn keys(&self) -> usize {
+        self.keys
+    }
+
     #[inline(always)]
     fn bucket(&self, key: IndexKey) -> usize {
-        // Programs count their tags up, so neighbouring tags get neighbouring buckets.
-        let hash = mix((key.0 >> 4).wrapping_add(key.1.wrapping_mul(self.seed | 1)), self.seed);
-        hash.wrapping_add(key.0 & 15) as usize & (self.buckets.len() - 1)
+        // Programs count their tags up, so neighbouring tags get neighbouring buckets. Open MPI
+        // keeps its tag from bit 40 on.
+        let (rest, counts) = (key.0 & !(15 | 15 << 40), (key.0 & 15) + (key.0 >> 40 & 15));
+        let hash = mix(rest.wrapping_add(key.1.wrapping_mul(self.seed | 1)), self.seed);
+        hash.wrapping_add(counts) as usize & (self.buckets.len() - 1)
     }
 
     #[inline(always)]
@@ -60,9 +67,13 @@ impl Index {
         Found { slot, bucket, before }
     }
 
-    /// The oldest slot with `key`.
+    /// The oldest slot with `key`. `likely` hears of the probable answer one cache miss earlier.
     #[inline(always)]
-    pub fn first(&self, key: IndexKey) -> Option<Found> {
+    pub fn first(&self, key: IndexKey, likely: impl FnOnce(u32)) -> Option<Found> {
+        match self.buckets[self.bucket(key)] {
+            NIL => return None,
+            slot => likely(slot),
+        }
         Some(self.locate(key)).filter(|found| found.slot != NIL)
     }
 
@@ -85,7 +96,7 @@ impl Index {
             self.nodes[slot as usize] = Node { key, prev: slot, next: slot, chain: NIL };
             self.hang(found, slot);
             self.keys += 1;
-            if self.keys * 2 > self.buckets.len() {
+            if self.keys * 4 > self.buckets.len() {
                 self.grow();
             }
             return;

@@ -117,7 +117,12 @@ impl Messages {
     #[inline(never)]
     fn find_later(&mut self, filter: Filter) -> Option<u32> {
         if let Some(class) = self.class_for(filter) {
-            return class.index.first(class.key(filter.tag, filter.sender)).map(|found| found.slot);
+            let class = &self.classes[class];
+            let key = class.key(filter.tag, filter.sender);
+            return class
+                .index
+                .first(key, |slot| self.table.prefetch(slot))
+                .map(|found| found.slot);
         }
         let mut slot = self.queue.first()?;
         loop {
@@ -129,11 +134,11 @@ impl Messages {
         }
     }
 
-    fn class_for(&mut self, filter: Filter) -> Option<&Class> {
+    fn class_for(&mut self, filter: Filter) -> Option<usize> {
         let (mask, scoped) = (filter.mask, filter.sender.is_some());
         let same = |class: &Class| class.mask == mask && class.scoped == scoped;
         if let Some(known) = self.classes[..self.live].iter().position(same) {
-            return Some(&self.classes[known]);
+            return Some(known);
         }
         if self.queued <= SHORT_QUEUE || self.live == MAX_CLASSES {
             return None;
@@ -150,7 +155,7 @@ impl Messages {
             class.index.insert(slot, class.key(tag, Some(sender)), false);
             next = self.queue.after(&mut self.table, slot);
         }
-        Some(class)
+        Some(self.live - 1)
     }
 
     /// Passes a message to another holder than the matcher.

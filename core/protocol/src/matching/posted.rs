@@ -7,6 +7,9 @@ use super::index::{Found, Index, IndexKey};
 use crate::Endpoint;
 use crate::request::{Queue, Requests, Slot};
 
+/// Beside an index with this many keys, new receives would have left the cache before their turn.
+const DEEP_INDEX: usize = 4096;
+
 /// The indexed receives that share a mask, and all name a sender or all do not.
 struct Class {
     mask: u64,
@@ -46,10 +49,14 @@ impl Posted {
 
     /// Adds a receive that is older than all others with its filter.
     pub fn put_back(&mut self, requests: &mut Requests, slot: Slot) {
+        self.index_all(requests);
+        self.add_to_index(requests, slot, true);
+    }
+
+    fn index_all(&mut self, requests: &mut Requests) {
         while let Some(fresh) = self.fresh.pop(requests) {
             self.add_to_index(requests, fresh, false);
         }
-        self.add_to_index(requests, slot, true);
     }
 
     #[inline(always)]
@@ -84,12 +91,15 @@ impl Posted {
 
     #[inline(never)]
     fn search(&mut self, requests: &mut Requests, tag: u64, sender: Endpoint) -> Option<Slot> {
+        if self.index.keys() > DEEP_INDEX {
+            self.index_all(requests);
+        }
         let order = |found: Found| requests[requests.numbered(found.slot)].order;
         let mut best: Option<Found> = None;
         for (number, class) in self.classes.iter().enumerate() {
             let key = key(number, tag & class.mask, class.scoped.then_some(sender));
             if class.count > 0
-                && let Some(found) = self.index.first(key)
+                && let Some(found) = self.index.first(key, |number| requests.prefetch(number))
                 && best.is_none_or(|best| order(found) < order(best))
             {
                 best = Some(found);
