@@ -23,7 +23,7 @@ pub type Message = (Head, Vec<u8>);
 /// A lane, and the epoll set in which it sleeps.
 pub struct End {
     pub lane: Box<dyn Lane>,
-    epoll: Epoll,
+    epoll: Rc<Epoll>,
     /// Whether to take offers, and where the body of the last one goes.
     pub places: bool,
     target: Vec<u8>,
@@ -63,12 +63,6 @@ pub fn own(fd: impl Into<OwnedFd>) -> Fd {
     Fd::open(|| Ok::<_, ()>(fd)).unwrap()
 }
 
-fn watch(socket: &Fd, writable: bool) -> Epoll {
-    let epoll = Epoll::new().unwrap();
-    epoll.add(socket, 0, writable).unwrap();
-    epoll
-}
-
 /// The parts of both ends of a connection between the owners of two pools.
 pub fn shm_parts(pools: [&PoolMemory; 2]) -> [Parts; 2] {
     let (dialled, fd) = Segment::create().unwrap();
@@ -105,24 +99,26 @@ pub fn tcp_pair() -> [Maker; 2] {
 }
 
 impl End {
-    fn new(lane: Box<dyn Lane>, epoll: Epoll, _service: Option<Arc<Service>>) -> Self {
+    fn new(lane: Box<dyn Lane>, epoll: Rc<Epoll>, _service: Option<Arc<Service>>) -> Self {
         Self { lane, epoll, places: false, target: Vec::new(), placed: 0, _service }
     }
 
     pub fn own() -> Self {
-        Self::new(crate::own_lane(), Epoll::new().unwrap(), None)
+        Self::new(crate::own_lane(), Epoll::new().unwrap().into(), None)
     }
 
     pub fn shm(parts: Parts, pool: &Rc<RefCell<Pool>>) -> Self {
-        let epoll = watch(&parts.socket, false);
+        let epoll = Rc::new(Epoll::new().unwrap());
+        epoll.add(&parts.socket, 0, false).unwrap();
         Self::new(shm::lane(parts, pool.clone()), epoll, None)
     }
 
     pub fn tcp(stream: TcpStream, keepalive: Option<Duration>) -> Self {
         let (socket, service) = (own(stream), Service::start(&Values::default()).unwrap());
         tcp::tune(&socket, keepalive);
-        let epoll = watch(&socket, true);
-        let lane = tcp::lane(socket, Rc::default(), &service.spawner, keepalive);
+        let epoll = Rc::new(Epoll::new().unwrap());
+        let watch = tcp::Watch::new(epoll.clone(), std::os::fd::AsFd::as_fd(&socket), 0).unwrap();
+        let lane = tcp::lane(socket, watch, Rc::default(), &service.spawner, keepalive);
         Self::new(lane, epoll, Some(service))
     }
 

@@ -22,7 +22,7 @@ const FIRST_LANE: u64 = 1 << 32;
 pub struct Port {
     id: u64,
     mailbox: Arc<Mailbox>,
-    epoll: Epoll,
+    epoll: Rc<Epoll>,
     alarm: Alarm,
     address: Option<Address>,
     pool: Option<Rc<RefCell<shm::Pool>>>,
@@ -34,7 +34,7 @@ impl Port {
     /// Makes a port with no sockets yet.
     pub fn new(service: Arc<Service>) -> Result<Self> {
         service.lineage.check()?;
-        let (epoll, alarm, mailbox) = (Epoll::new()?, Alarm::new()?, Mailbox::new()?);
+        let (epoll, alarm, mailbox) = (Rc::new(Epoll::new()?), Alarm::new()?, Mailbox::new()?);
         epoll.add(&mailbox.bell, BELL, false)?;
         epoll.add(&alarm, ALARM, false)?;
         let id = u64::from_ne_bytes(os::random()?);
@@ -120,10 +120,16 @@ impl Port {
         }
         match link.ends {
             Ends::Tcp(socket) => {
-                self.epoll.add(&socket, token, true)?;
+                let watch = tcp::Watch::new(self.epoll.clone(), socket.as_fd(), token)?;
                 let Service { spawner, values, .. } = &*self.service;
-                Ok(tcp::lane(socket, self.buffers.clone(), spawner, values.keepalive_timeout)
-                    .into())
+                Ok(tcp::lane(
+                    socket,
+                    watch,
+                    self.buffers.clone(),
+                    spawner,
+                    values.keepalive_timeout,
+                )
+                .into())
             }
             Ends::Shm { port, .. } if port != self.id => Err(error!(
                 InvalidInput,

@@ -3,7 +3,7 @@
 use super::frame::{self, HEADER_BYTES, MAX_BODY};
 use super::incoming::{Incoming, Source};
 use super::outgoing::Outgoing;
-use super::{ATTRIBUTES, Buffers, socket, tender};
+use super::{ATTRIBUTES, Buffers, Watch, socket, tender};
 use crate::service::Spawner;
 use crate::{Attributes, Body, Frame, Head, Lane, Sent, Span, Ticket};
 use plait_base::clock::{self, Nanos};
@@ -25,6 +25,7 @@ const HELD_BODY: usize = 17 << 10;
 pub struct TcpLane {
     incoming: Incoming,
     link: Link,
+    watch: Watch,
     /// When the last write ended, or 0 if a frame has come since: an answer is never held.
     last_write: Nanos,
     /// The last ticket given out, and the last whose finishing the engine was told of.
@@ -67,6 +68,7 @@ impl Source for Link {
 impl TcpLane {
     pub fn new(
         socket: Fd,
+        watch: Watch,
         buffers: Rc<Buffers>,
         spawner: &Spawner,
         keepalive: Option<Duration>,
@@ -78,6 +80,7 @@ impl TcpLane {
         Self {
             incoming: Incoming::new(buffers),
             link: Link { fd, out },
+            watch,
             last_write: 0,
             issued: 0,
             reported: 0,
@@ -137,6 +140,7 @@ impl Lane for TcpLane {
             Ok(None) => Ok(None),
             Ok(frame) => {
                 self.last_write = 0;
+                self.link.socket().into_iter().for_each(|socket| self.watch.note_frame(socket));
                 Ok(frame)
             }
             Err(why) => {
@@ -162,6 +166,10 @@ impl Lane for TcpLane {
         let Some(socket) = self.link.socket() else { return true };
         let progressed = blocked && mem::replace(&mut self.reported, finished) != finished;
         if progressed || self.incoming.has_news() {
+            return false;
+        }
+        if let Err(why) = self.watch.resume(socket) {
+            lock(&self.link.out).fail(why);
             return false;
         }
         // Edges that came while the lane was polled are spent, so ask for the level.

@@ -11,10 +11,12 @@ mod socket;
 mod tender;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 pub use buffers::Buffers;
 pub use fuzz::fuzz_tcp_frames;
 pub use socket::tune;
+pub use watch::Watch;
 
 use crate::service::Spawner;
 use crate::{Attributes, DomainAttributes, Lane};
@@ -40,9 +42,10 @@ pub const ATTRIBUTES: Attributes = Attributes {
 /// Makes a lane of a connected socket that was [tuned](tune) with the same `keepalive`.
 pub fn lane(
     socket: Fd,
+    watch: Watch,
     buffers: Rc<Buffers>,
     spawner: &Spawner,
     keepalive: Option<Duration>,
 ) -> Box<dyn Lane> {
-    Box::new(lane::TcpLane::new(socket, buffers, spawner, keepalive))
+    Box::new(lane::TcpLane::new(socket, watch, buffers, spawner, keepalive))
 }
