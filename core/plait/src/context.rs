@@ -8,7 +8,8 @@ use std::sync::Arc;
 /// The settings and the service thread that workers share. Clones refer to the same context, and
 /// it lives as long as any of them or of its workers.
 ///
-/// The service thread sleeps unless a connection is being made. It runs no code of the program.
+/// The service thread makes connections, and tends TCP sockets while the program is busy. It sleeps
+/// otherwise, and runs no code of the program.
 /// A forked child makes a context of its own: inherited ones, and their workers, give
 /// [`Forked`](crate::ErrorKind::Forked) errors there.
 #[derive(Clone)]

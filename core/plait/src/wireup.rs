@@ -33,6 +33,10 @@ impl Pairs {
             self.open.remove(&self.next);
             self.next += 1;
         }
+        if self.open.is_empty() {
+            // An empty map keeps its node, and this entry stays for as long as the worker.
+            self.open = BTreeMap::new();
+        }
     }
 }
 
@@ -43,6 +47,8 @@ pub(crate) struct Wireup {
     pairs: HashMap<u64, Pairs>,
     /// The peer and ordinal of each endpoint from a worker address, until it is connected.
     targets: HashMap<Endpoint, (Address, u64)>,
+    /// The peer of each endpoint that joined.
+    joined: HashMap<Endpoint, u64>,
     paths: HashMap<Endpoint, Path>,
     arrivals: VecDeque<Arrival>,
 }
@@ -134,7 +140,7 @@ impl Wireup {
         let ordinal = pairs.next;
         pairs.next += 1;
         if let Some(joined) = pairs.open.remove(&ordinal) {
-            self.arrivals.retain(|it| !matches!(it, Arrival::Joined(it) if *it == joined));
+            self.forget_arrival(joined);
             return joined;
         }
         let endpoint = engine.add_endpoint(Role::Paired);
@@ -180,6 +186,10 @@ impl Wireup {
         let was_unconnected = engine.wants_lane(endpoint);
         let op = engine.part(endpoint, parting);
         self.paths.remove(&endpoint);
+        if let Some(peer) = self.joined.remove(&endpoint) {
+            self.pairs.entry(peer).or_default().skip_closed(engine);
+            self.forget_arrival(endpoint);
+        }
         if was_unconnected && !engine.wants_lane(endpoint) {
             match self.untarget(endpoint) {
                 Some((pairs, ordinal)) if parting == Parting::Close => {
@@ -190,6 +200,10 @@ impl Wireup {
             }
         }
         op
+    }
+
+    fn forget_arrival(&mut self, joined: Endpoint) {
+        self.arrivals.retain(|it| !matches!(it, Arrival::Joined(it) if *it == joined));
     }
 
     /// Ends an endpoint's wait to be paired, if it has one, and returns its place.
@@ -272,8 +286,8 @@ impl Wireup {
         } else if link.is_ok() && (is_new || pairs.unused.remove(&ordinal)) {
             let endpoint = engine.add_endpoint(Role::Paired);
             if is_new {
-                pairs.skip_closed(engine);
                 pairs.open.insert(ordinal, endpoint);
+                self.joined.insert(endpoint, peer);
                 self.arrivals.push_back(Arrival::Joined(endpoint));
             }
             self.conclude(port, engine, endpoint, link);

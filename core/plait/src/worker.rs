@@ -147,7 +147,8 @@ impl Worker {
     }
 
     /// Closes an endpoint gracefully. Once this has completed without an error, the peer gets
-    /// every message and then [`Event::Closed`], even if this process exits.
+    /// every message and then [`Event::Closed`], even if this process exits. A peer that has
+    /// closed too is free to leave without them.
     ///
     /// It waits for large and synchronous sends to be matched, unless the peer closes too, as it
     /// does on an endpoint to this worker itself: then those that no receive awaits fail as
@@ -397,7 +398,8 @@ impl Worker {
     }
 }
 
-/// The descriptor to sleep on after [`arm`](Worker::arm). Do not read it.
+/// The descriptor to sleep on after [`arm`](Worker::arm). Do not read it, and do not use it in a
+/// forked child, where it is closed.
 impl AsFd for Worker {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.driver.port.as_fd()

@@ -1,7 +1,7 @@
 //! Flow control: a receiver shares one budget among its peers as credit for eager bytes.
 
 use crate::Endpoint;
-use crate::wire::{Control, Flow, MAX_EAGER_ACTIVE, MAX_HEADER, MESSAGE_COST, MIN_WINDOW};
+use crate::wire::{Control, Flow, MAX_EAGER, MAX_HEADER, MESSAGE_COST, MIN_WINDOW};
 use plait_base::{Error, Result, error};
 
 /// The most credit that a peer keeps while its messages are being consumed. It covers 1 ms at
@@ -74,13 +74,28 @@ pub struct Window {
     overdrawn: usize,
     /// The credit that the peer waits for.
     want: Option<usize>,
+    /// The message that it waits for cannot be announced instead.
+    whole: bool,
+    /// A want is answered at once, without waiting for messages to be consumed.
+    pub prompt: bool,
     retired: bool,
 }
 
 impl Window {
     pub fn new(flow: Flow) -> Self {
         let (size, due) = (MIN_WINDOW, MIN_WINDOW / 4);
-        Self { flow, size, left: size, freed: 0, due, overdrawn: 0, want: None, retired: false }
+        Self {
+            flow,
+            size,
+            left: size,
+            freed: 0,
+            due,
+            overdrawn: 0,
+            want: None,
+            whole: false,
+            prompt: flow == Flow::Tag,
+            retired: false,
+        }
     }
 
     /// Counts bytes that arrive.
@@ -107,15 +122,15 @@ impl Window {
     }
 
     /// Notes that the peer has run out. [`grant`](Self::grant) answers.
-    pub fn want(&mut self, budget: &mut Budget, bytes: usize) -> Result<()> {
+    pub fn want(&mut self, budget: &mut Budget, bytes: usize, whole: bool) -> Result<()> {
         let most = match self.flow {
-            Flow::Tag => usize::MAX,
-            Flow::Active => MAX_EAGER_ACTIVE + MAX_HEADER + MESSAGE_COST,
+            Flow::Tag | Flow::Active => MAX_EAGER + MAX_HEADER + MESSAGE_COST,
             Flow::Stream => MIN_WINDOW,
         };
         if bytes > most || self.retired || self.want.replace(bytes).is_some() {
             return Err(error!(Protocol, "the peer may not ask for {bytes} bytes of credit"));
         }
+        self.whole = whole;
         self.double(budget, STEADY_WINDOW);
         Ok(())
     }
@@ -158,9 +173,7 @@ impl Window {
         if excess == 0 && self.freed >= self.size / 4 {
             self.double(budget, BUSY_WINDOW);
         }
-        // A tagged sender that gets too little announces its messages, so it never waits.
-        let enough = self.want.map(|want| self.lend(budget, want));
-        let answer = enough.filter(|&enough| enough || self.flow == Flow::Tag);
+        let answer = self.want.and_then(|want| self.lend(budget, want));
         self.want = self.want.filter(|_| answer.is_none());
         let urgent = self.want.is_some() || self.overdrawn > 0;
         self.due = if urgent { 0 } else { self.size.min(STEADY_WINDOW) / 4 };
@@ -172,26 +185,30 @@ impl Window {
         Some(Control::Credit { flow: self.flow, bytes, answer })
     }
 
-    /// Widens the window towards `want` where it may. Returns whether that is enough.
-    fn lend(&mut self, budget: &mut Budget, want: usize) -> bool {
+    /// Widens the window towards `want` where it may. Returns whether that is enough, or `None` if
+    /// the peer is to wait. A sender that gets too little announces its message.
+    fn lend(&mut self, budget: &mut Budget, want: usize) -> Option<bool> {
         let lacking = want.saturating_sub(self.left + self.freed);
         let all_consumed = self.left + self.freed == self.size;
         let fits = lacking <= budget.room();
         match self.flow {
-            _ if lacking == 0 => true,
-            Flow::Tag if fits => {
-                self.widen(budget, lacking.max(self.size.min(LOAN_STEP)).min(budget.room()));
-                true
+            _ if lacking == 0 => Some(true),
+            _ if self.prompt => {
+                if fits {
+                    self.widen(budget, lacking.max(self.size.min(LOAN_STEP)).min(budget.room()));
+                }
+                Some(fits)
             }
+            Flow::Active if all_consumed && !fits && !self.whole => Some(false),
             // Unmatched tagged messages may fill the budget for ever, so one message may overdraw it.
             Flow::Active if all_consumed && (fits || budget.overdrawn == self.overdrawn) => {
                 let overdraft = lacking.saturating_sub(budget.room());
                 self.overdrawn += overdraft;
                 budget.overdrawn += overdraft;
                 self.widen(budget, lacking);
-                true
+                Some(true)
             }
-            _ => false,
+            _ => None,
         }
     }
 

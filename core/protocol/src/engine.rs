@@ -6,7 +6,6 @@ use crate::peer::{Peer, Peers, Phase, Role};
 use crate::plan::Plan;
 use crate::request::{Parting, State};
 use crate::shared::Shared;
-use crate::steps::demand::Inbound;
 use crate::steps::ending::{self, held};
 use crate::steps::submit::{Send, submit};
 use crate::steps::{cancel, failure, notify, poll, post, pump, stream};
@@ -185,12 +184,8 @@ impl Engine {
     /// Whether leaking the engine would keep alive all memory that a peer may still write.
     pub fn owns_exposed_memory(&mut self) -> bool {
         let requests = &self.shared.requests;
-        self.peers.values_mut().flat_map(|peer| peer.inbox.transfers.values()).all(|inbound| {
-            match inbound {
-                Inbound::Moving(it) => it.exposed.is_none() || requests[it.slot].buffer.is_owned(),
-                Inbound::Waiting(_) => true,
-            }
-        })
+        let mut transfers = self.peers.values_mut().flat_map(|peer| peer.inbox.transfers.values());
+        transfers.all(|it| it.exposed.is_none() || requests[it.slot].buffer.is_owned())
     }
 }
 

@@ -7,7 +7,7 @@ use crate::matching::mix;
 use crate::outlet::Outlet;
 use crate::plan::Plan;
 use crate::request::{PeerQueue, Queue, Slot};
-use crate::steps::demand::Inbound;
+use crate::steps::demand::Transfer;
 use crate::steps::eager::Partial;
 use crate::steps::stream::Unread;
 use crate::steps::supply::{Outbound, SHARES};
@@ -91,10 +91,18 @@ pub struct Inbox {
     pub posted: PeerQueue,
     pub readers: Queue,
     pub unread: Unread,
-    pub transfers: Transfers<Inbound>,
+    /// Announced messages that wait for a receive, with their slots among the stored messages.
+    pub announced: Transfers<u32>,
+    pub transfers: Transfers<Transfer>,
     /// Transfers whose second part we copy ourselves.
     pub reading: VecDeque<u64>,
     pub chooser: Option<Box<Chooser>>,
+}
+
+impl Inbox {
+    pub fn has_transfers(&self) -> bool {
+        !(self.announced.is_empty() && self.transfers.is_empty())
+    }
 }
 
 /// How far the two directions have come in ending.
@@ -155,6 +163,7 @@ impl Peer {
                 posted: PeerQueue::default(),
                 readers: Queue::default(),
                 unread: Unread::default(),
+                announced: Transfers::with_hasher(Seeded(seed)),
                 transfers: Transfers::with_hasher(Seeded(seed)),
                 reading: VecDeque::new(),
                 chooser: None,
@@ -187,7 +196,8 @@ impl Peer {
     /// Gives back the memory of a burst that is over.
     pub fn trim(&mut self) {
         const KEPT: usize = 64;
-        if self.outbox.transfers.is_empty() && self.inbox.transfers.is_empty() {
+        if self.outbox.transfers.is_empty() && !self.inbox.has_transfers() {
+            self.inbox.announced.shrink_to(KEPT);
             self.outbox.transfers.shrink_to(KEPT);
             self.inbox.transfers.shrink_to(KEPT);
             self.outbox.supplying.shrink_to(KEPT);

@@ -7,8 +7,8 @@ use plait_transport::{Bytes, Head, Remote, WHOLE_FRAME};
 pub const MAX_MESSAGE: usize = (1 << 56) - 1;
 /// The longest header of an active message.
 pub const MAX_HEADER: usize = 32 << 10;
-/// The longest payload of an active message that arrives whole.
-pub const MAX_EAGER_ACTIVE: usize = 64 << 20;
+/// The longest payload that is sent eagerly, and so that a receiver allocates on the peer's word.
+pub const MAX_EAGER: usize = 64 << 20;
 /// The most announced messages that one endpoint has unfinished. Further ones wait their turn.
 pub const MAX_ANNOUNCED: usize = 1 << 18;
 /// The credit that each flow starts with, and never falls below.
@@ -83,8 +83,8 @@ pub enum Control {
     Matched { id: u64 },
     /// The bytes will never come: cancelled without an answer, or their packing `failed`.
     Withdraw { id: u64, failed: bool },
-    /// My next message needs this much credit.
-    Want { flow: Flow, bytes: usize },
+    /// My next message needs this much credit. If it must arrive `whole`, it cannot be announced.
+    Want { flow: Flow, bytes: usize, whole: bool },
     /// More credit. If it is the `answer` to a `Want`, that says whether the credit now suffices.
     Credit { flow: Flow, bytes: usize, answer: Option<bool> },
     /// Credit that I give back unused.
@@ -239,7 +239,9 @@ impl Control {
             Self::Canceled { id } => bare(kind::CANCELED, 0, id),
             Self::Matched { id } => bare(kind::MATCHED, 0, id),
             Self::Withdraw { id, failed } => bare(kind::WITHDRAW, failed.into(), id),
-            Self::Want { flow, bytes } => bare(kind::WANT, bytes, flow as u64),
+            Self::Want { flow, bytes, whole } => {
+                bare(kind::WANT, bytes, flow as u64 | u64::from(whole) << 8)
+            }
             Self::Credit { flow, bytes, answer } => {
                 let answer = answer.map_or(0, |enough| 1 | u64::from(enough) << 1);
                 bare(kind::CREDIT, bytes, flow as u64 | answer << 8)
@@ -279,7 +281,7 @@ impl Control {
             kind::CANCELED => Self::Canceled { id },
             kind::MATCHED => Self::Matched { id },
             kind::WITHDRAW => Self::Withdraw { id, failed: flag },
-            kind::WANT => Self::Want { flow: flow()?, bytes: first },
+            kind::WANT => Self::Want { flow: flow()?, bytes: first, whole: id >> 8 & 1 != 0 },
             kind::CREDIT => {
                 let answer = (id >> 8 & 1 != 0).then_some(id >> 9 & 1 != 0);
                 Self::Credit { flow: flow()?, bytes: first, answer }

@@ -1,7 +1,7 @@
 //! Flow control and flushing.
 
 use crate::kit::*;
-use plait::{Delivery, ErrorKind, Filter, Op};
+use plait::{Delivery, ErrorKind, Event, Filter, Op};
 
 /// Senders that flood a slow receiver with tiny messages are held to its budget, and nothing is
 /// lost or reordered.
@@ -89,4 +89,62 @@ fn a_flush_that_waits_for_a_reader_can_time_out() {
         assert_eq!([patient.into(), write].map(|op| p.succeeds(op)), [0, 12 * MIB]);
         p.gives(read, noise(12 * MIB, 0));
     });
+}
+
+#[test]
+fn a_silent_sender_holds_up_no_other_when_the_budget_is_spent() {
+    for_ways(Way::is_remote, |way| {
+        let mut net = way.net(3, &[("eager_budget", "0"), ("rndv_threshold", "inf")]);
+        let [silent, other] = [1, 2].map(|sender| way.join(&mut net, sender, 0).0);
+        let payload = noise(100 * KIB, 0);
+        pending(net.at(1).am_send(silent, 1, &[], payload, Delivery::Eager));
+        let send = net.at(2).am_send(other, 2, &[], payload, Delivery::Auto);
+        let _silent = net.workers.remove(1);
+        let message = net.event(0, |event| match event {
+            Event::Active(message) if message.id() == 2 => message.keep(),
+            other => panic!("{other:?}"),
+        });
+        let fetch = net.at(0).fetch(message, vec![0; payload.len()]);
+        net.gives(fetch, payload);
+        net.succeeds(send);
+    });
+}
+
+#[test]
+fn both_sides_close_with_active_messages_that_nobody_looks_at() {
+    for_pairs(
+        |_| true,
+        &[("eager_budget", "256 KiB")],
+        |p, ab, ba| {
+            let ends = &[(A, ab), (B, ba)][..p.workers.len()];
+            let mut ops = Vec::new();
+            for &(side, end) in ends {
+                for n in 0..1000 {
+                    let delivery = [Delivery::Auto, Delivery::Eager][n % 2];
+                    ops.push(p.at(side).am_send(end, 1, &[], noise(KIB, n), delivery));
+                }
+            }
+            let closes: Vec<_> = ends.iter().map(|&(side, end)| p.at(side).close(end)).collect();
+            closes.into_iter().for_each(|close| _ = p.succeeds(close));
+            let failures: Vec<_> = ops.into_iter().filter_map(|op| p.wait(op).ok().err()).collect();
+            assert!(!failures.is_empty());
+            assert!(failures.iter().all(|why| why.kind() == ErrorKind::Closed), "{failures:?}");
+        },
+    );
+}
+
+#[test]
+fn no_setting_makes_a_receiver_allocate_more_than_the_eager_limit() {
+    let unbounded = &[("eager_budget", "inf"), ("rndv_threshold", "inf")];
+    for_pairs(
+        |_| true,
+        unbounded,
+        |p, ab, _| {
+            let send = pending(p.a().tag_send(ab, 1, vec![0; 64 * MIB + 1]));
+            assert_eq!(p.until(|p| p.b().probe(1).unwrap()).len, 64 * MIB + 1);
+            let (message, _) = p.b().claim(1).unwrap().unwrap();
+            p.b().decline(message).unwrap();
+            p.fails(send, ErrorKind::Rejected);
+        },
+    );
 }

@@ -221,3 +221,17 @@ fn a_joined_endpoint_that_was_closed_counts_as_made() {
         net.carries((B, ba), (A, second));
     });
 }
+
+#[test]
+fn an_endpoint_that_was_closed_does_not_join_afterwards() {
+    let mut net = Net::of([worker(&[]), worker(&[])]);
+    let address = net.b().address().unwrap();
+    let ab = net.a().connect_worker(&address).unwrap();
+    let send = net.a().tag_send(ab, 1, "x");
+    let receive = net.b().tag_recv(1, vec![0; 1]);
+    let ba = net.wait(receive).endpoint().unwrap();
+    let close = net.b().close(ba);
+    net.succeeds(close);
+    net.succeeds(send);
+    net.no_event(B);
+}

@@ -4,7 +4,7 @@ use super::{eager, post, violation};
 use crate::Envelope;
 use crate::matching::{Content, Holder};
 use crate::outlet::SLICE_BYTES;
-use crate::peer::Peer;
+use crate::peer::{Inbox, Peer};
 use crate::request::Slot;
 use crate::shared::Shared;
 use crate::wire::{Control, MAX_ANNOUNCED, MAX_MESSAGE};
@@ -14,13 +14,7 @@ use plait_base::{Result, error};
 use plait_transport::{Direction, Frame, Remote, Span, Ticket};
 use std::ops::Range;
 
-/// An announced message.
-pub enum Inbound {
-    /// It waits for a receive, as this stored message.
-    Waiting(u32),
-    Moving(Transfer),
-}
-
+/// An announced message that a receive has matched.
 pub struct Transfer {
     pub slot: Slot,
     /// What is missing of the part that the sender moves, and of the part that we read.
@@ -49,11 +43,12 @@ impl Transfer {
 }
 
 fn check_new(peer: &Peer, id: u64, len: usize) -> Result<()> {
-    let transfers = &peer.inbox.transfers;
-    if transfers.len() >= MAX_ANNOUNCED {
+    let Inbox { announced, transfers, .. } = &peer.inbox;
+    if announced.len() + transfers.len() >= MAX_ANNOUNCED {
         return Err(violation("it announced more messages than the limit"));
     }
-    if len > MAX_MESSAGE || transfers.contains_key(&id) || peer.ending.ended.is_some() {
+    let known = announced.contains_key(&id) || transfers.contains_key(&id);
+    if len > MAX_MESSAGE || known || peer.ending.ended.is_some() {
         return Err(violation("it announced an impossible message"));
     }
     Ok(())
@@ -69,7 +64,7 @@ pub fn store(
 ) -> Result<u32> {
     check_new(peer, id, envelope.len)?;
     let message = shared.messages.insert(envelope, Content::Announced(id), holder, 0);
-    peer.inbox.transfers.insert(id, Inbound::Waiting(message));
+    peer.inbox.announced.insert(id, message);
     Ok(message)
 }
 
@@ -117,15 +112,14 @@ pub fn start(shared: &mut Shared, peer: &mut Peer, id: u64, slot: Slot) {
         reading: None,
         started: timed.then(&shared.clock),
     };
-    peer.inbox.transfers.insert(id, Inbound::Moving(transfer));
+    peer.inbox.announced.remove(&id);
+    peer.inbox.transfers.insert(id, transfer);
     shared.signal(peer, Control::Ready { id, len, target: exposed.map(|(_, target)| target) });
 }
 
 fn moving(peer: &mut Peer, id: u64) -> Result<&mut Transfer> {
-    match peer.inbox.transfers.get_mut(&id) {
-        Some(Inbound::Moving(transfer)) => Ok(transfer),
-        _ => Err(violation("it named a transfer that is not under way")),
-    }
+    let transfer = peer.inbox.transfers.get_mut(&id);
+    transfer.ok_or_else(|| violation("it named a transfer that is not under way"))
 }
 
 /// Lets the lane receive a frame's body straight into the buffer, where that is contiguous.
@@ -191,7 +185,7 @@ pub fn on_wrote(shared: &mut Shared, peer: &mut Peer, id: u64, upto: usize) -> R
 pub fn read(shared: &mut Shared, peer: &mut Peer) {
     let mut moved = 0;
     while let Some(&id) = peer.inbox.reading.front() {
-        let Some(Inbound::Moving(transfer)) = peer.inbox.transfers.get_mut(&id) else { return };
+        let Some(transfer) = peer.inbox.transfers.get_mut(&id) else { return };
         let (Some((source, ticket)), Some(span)) = (&mut transfer.reading, transfer.exposed) else {
             return;
         };
@@ -238,11 +232,11 @@ fn finish_if_whole(shared: &mut Shared, peer: &mut Peer, id: u64) {
 
 pub fn on_cancel(shared: &mut Shared, peer: &mut Peer, id: u64) {
     // For any other, our `Ready` or `Decline` is on its way.
-    let Some(&Inbound::Waiting(message)) = peer.inbox.transfers.get(&id) else { return };
+    let Some(&message) = peer.inbox.announced.get(&id) else { return };
     if shared.messages.table[message].holder == Holder::Probe {
         return peer.outlet.control(Control::Matched { id });
     }
-    peer.inbox.transfers.remove(&id);
+    peer.inbox.announced.remove(&id);
     shared.messages.revoke(message, &error!(Canceled, "the sender cancelled the message"));
     peer.outlet.control(Control::Canceled { id });
 }
@@ -251,23 +245,19 @@ pub fn on_withdraw(shared: &mut Shared, peer: &mut Peer, id: u64, failed: bool) 
     if moving(peer, id).is_ok_and(|transfer| transfer.shared_work) {
         return Err(violation("it withdrew a message that is being copied"));
     }
-    match peer.inbox.transfers.remove(&id) {
-        Some(Inbound::Waiting(message)) => {
-            shared.messages.revoke(message, &eager::withdrawn(failed))
+    if let Some(message) = peer.inbox.announced.remove(&id) {
+        shared.messages.revoke(message, &eager::withdrawn(failed));
+    } else if let Some(transfer) = peer.inbox.transfers.remove(&id) {
+        if let Some(span) = transfer.exposed {
+            peer.outlet.conceal(span);
         }
-        Some(Inbound::Moving(transfer)) => {
-            if let Some(span) = transfer.exposed {
-                peer.outlet.conceal(span);
-            }
-            post::unmatch(shared, transfer.slot, failed);
-        }
-        None => {}
+        post::unmatch(shared, transfer.slot, failed);
     }
     Ok(())
 }
 
 /// Tells the sender that a message will not be fetched.
 pub fn decline(shared: &mut Shared, peer: &mut Peer, id: u64) {
-    peer.inbox.transfers.remove(&id);
+    peer.inbox.announced.remove(&id);
     shared.signal(peer, Control::Decline { id });
 }

@@ -6,7 +6,7 @@ use crate::matching::{Content, Holder};
 use crate::peer::Peer;
 use crate::request::Slot;
 use crate::shared::{Pending, Shared};
-use crate::wire::{ANNOUNCEMENT, Flow, MAX_EAGER_ACTIVE, MAX_HEADER, MESSAGE_COST, Words};
+use crate::wire::{ANNOUNCEMENT, Flow, MAX_EAGER, MAX_HEADER, MESSAGE_COST, Words};
 use crate::{Envelope, Message};
 use plait_base::{Error, Result, error};
 use plait_transport::Bytes;
@@ -37,7 +37,7 @@ pub struct Label {
 
 #[inline(always)]
 fn admit(peer: &mut Peer, flow: Flow, len: usize, body: Bytes) -> Result<usize> {
-    if body.len > len || peer.inbox.partial.is_some() {
+    if body.len > len || len > MAX_EAGER + MAX_HEADER || peer.inbox.partial.is_some() {
         return Err(violation("its frames do not add up to its messages"));
     }
     peer.inbox.windows[flow as usize].charge(len + MESSAGE_COST)?;
@@ -114,7 +114,7 @@ pub unsafe fn on_active(
     body: Bytes,
 ) -> Result<()> {
     let rest = len.wrapping_sub(label.header_len);
-    let sound = if label.announces { rest == ANNOUNCEMENT } else { rest <= MAX_EAGER_ACTIVE };
+    let sound = if label.announces { rest == ANNOUNCEMENT } else { rest <= MAX_EAGER };
     if !sound || label.header_len > MAX_HEADER {
         return Err(violation("it sent an active message of an impossible length"));
     }

@@ -79,6 +79,11 @@ pub fn end_receives(shared: &mut Shared, peer: &mut Peer, why: &Error) {
 
 /// Without this, two sides that close with unmatched sends would wait for each other.
 fn give_up_announced(shared: &mut Shared, peer: &mut Peer) {
+    if peer.ending.released && peer.ending.peer_closing.is_some() {
+        // Our program may be waiting for its close, and so take no active messages.
+        peer.inbox.windows[Flow::Active as usize].prompt = true;
+        shared.grant(peer, Flow::Active);
+    }
     if peer.ending.gives_up() {
         let mut sends: Vec<_> =
             peer.outbox.transfers.iter().map(|(&id, it)| (id, it.slot)).collect();
@@ -103,10 +108,7 @@ pub fn on_closing(shared: &mut Shared, peer: &mut Peer, both: bool) {
 }
 
 pub fn on_end(shared: &mut Shared, peer: &mut Peer) -> Result<()> {
-    if peer.ending.ended.is_some()
-        || peer.inbox.partial.is_some()
-        || !peer.inbox.transfers.is_empty()
-    {
+    if peer.ending.ended.is_some() || peer.inbox.partial.is_some() || peer.inbox.has_transfers() {
         return Err(violation("it ended twice, or in the middle of a message"));
     }
     let why = peer_closed();

@@ -1,6 +1,5 @@
 //! The last moments of a connection, whether it failed or ended gracefully.
 
-use super::demand::Inbound;
 use super::{eager, ending, pump};
 use crate::peer::{Peer, Phase};
 use crate::shared::{Pending, Shared};
@@ -43,13 +42,7 @@ fn die(shared: &mut Shared, peer: &mut Peer, why: Error) {
     if let Some(slot) = eager::break_off(shared, peer, &why) {
         shared.requests.fail(slot, why.clone());
     }
-    peer.inbox.transfers.retain(|_, inbound| match inbound {
-        Inbound::Waiting(message) => {
-            shared.messages.revoke(*message, &why);
-            false
-        }
-        Inbound::Moving(_) => true,
-    });
+    peer.inbox.announced.drain().for_each(|(_, message)| shared.messages.revoke(message, &why));
     bury(shared, peer);
 }
 
@@ -60,10 +53,7 @@ pub fn bury(shared: &mut Shared, peer: &mut Peer) {
     }
     let why = peer.ending.stopped.clone().unwrap_or_else(ending::peer_closed);
     let (inbox, outbox, requests) = (&mut peer.inbox, &mut peer.outbox, &mut shared.requests);
-    let receives = inbox.transfers.drain().filter_map(|(_, inbound)| match inbound {
-        Inbound::Moving(transfer) => Some((transfer.slot, transfer.exposed)),
-        Inbound::Waiting(_) => None,
-    });
+    let receives = inbox.transfers.drain().map(|(_, transfer)| (transfer.slot, transfer.exposed));
     let sends = outbox.transfers.drain().map(|(_, transfer)| (transfer.slot, transfer.exposed()));
     let (mut slots, exposed): (Vec<_>, Vec<_>) = receives.chain(sends).unzip();
     for span in exposed.into_iter().flatten().chain(outbox.exposed.drain(..).map(|(_, span)| span))

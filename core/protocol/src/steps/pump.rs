@@ -5,7 +5,7 @@ use crate::Delivery;
 use crate::peer::Peer;
 use crate::request::{Request, Slot, State};
 use crate::shared::Shared;
-use crate::wire::{ANNOUNCEMENT, Control, Flow, MAX_ANNOUNCED, MAX_EAGER_ACTIVE, MAX_MESSAGE};
+use crate::wire::{ANNOUNCEMENT, Control, Flow, MAX_ANNOUNCED, MAX_EAGER};
 use crate::wire::{MESSAGE_COST, MIN_WINDOW, Packet, Words};
 use plait_base::Result;
 use plait_transport::{Body, Bytes, Span, Ticket};
@@ -51,13 +51,12 @@ pub fn pump_flow(shared: &mut Shared, peer: &mut Peer, flow: Flow) {
 }
 
 /// Tells the receiver that the next message needs `bytes` of credit, unless it has been told.
-pub fn ask(peer: &mut Peer, flow: Flow, bytes: usize) {
+pub fn ask(peer: &mut Peer, flow: Flow, bytes: usize, whole: bool) {
     let credit = &mut peer.outbox.credits[flow as usize];
     if credit.asked.is_none() {
-        let bytes = bytes.min(MAX_MESSAGE);
         credit.asked = Some(bytes);
         credit.borrowed |= flow == Flow::Active && bytes > MIN_WINDOW;
-        peer.outlet.control(Control::Want { flow, bytes });
+        peer.outlet.control(Control::Want { flow, bytes, whole });
     }
 }
 
@@ -78,10 +77,9 @@ fn begin(shared: &mut Shared, peer: &mut Peer, flow: Flow, slot: Slot) -> bool {
     let request = &mut shared.requests[slot];
     let credit = peer.outbox.credits[flow as usize];
     let (len, tag) = (request.len, request.tag);
-    let too_long = match flow {
-        Flow::Tag => len + MESSAGE_COST > credit.left && len + MESSAGE_COST >= credit.refused,
-        _ => len > MAX_EAGER_ACTIVE,
-    };
+    let refused =
+        |len: usize| len + MESSAGE_COST > credit.left && len + MESSAGE_COST >= credit.refused;
+    let too_long = len > MAX_EAGER || refused(eager_len(request));
     if request.delivery == Delivery::Auto && (too_long || len >= peer.plan.rendezvous_from) {
         request.delivery = Delivery::Rendezvous;
     }
@@ -103,8 +101,14 @@ fn begin(shared: &mut Shared, peer: &mut Peer, flow: Flow, slot: Slot) -> bool {
         request.header[..ANNOUNCEMENT].copy_from_slice(Words::new(&[id, len as u64]).as_bytes());
     }
     let len = eager_len(request);
+    if refused(len) && peer.ending.gives_up() {
+        // The peer is closing too, and has no room for messages that it may never look at.
+        peer.outbox.queues[flow as usize].remove(&mut shared.requests, slot);
+        shared.requests.fail(slot, ending::peer_closed());
+        return true;
+    }
     if len + MESSAGE_COST > credit.left {
-        ask(peer, flow, len + MESSAGE_COST);
+        ask(peer, flow, len + MESSAGE_COST, request.delivery == Delivery::Eager);
         return false;
     }
     let packet = match request.header.len().checked_sub(ANNOUNCEMENT) {

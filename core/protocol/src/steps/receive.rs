@@ -126,8 +126,8 @@ fn on_control(shared: &mut Shared, peer: &mut Peer, control: Control) -> Result<
         Control::Canceled { id } => supply::on_dropped(shared, peer, id, None)?,
         Control::Matched { id } => supply::on_matched(shared, peer, id)?,
         Control::Withdraw { id, failed } => demand::on_withdraw(shared, peer, id, failed)?,
-        Control::Want { flow, bytes } => {
-            peer.inbox.windows[flow as usize].want(&mut shared.budget, bytes)?;
+        Control::Want { flow, bytes, whole } => {
+            peer.inbox.windows[flow as usize].want(&mut shared.budget, bytes, whole)?;
             shared.grant(peer, flow);
         }
         Control::Credit { flow, bytes, answer } => on_credit(peer, flow, bytes, answer),

@@ -147,7 +147,7 @@ pub fn pump(shared: &mut Shared, peer: &mut Peer) {
             continue;
         }
         if credit < WORTHWHILE_BYTES.min(end - offset) {
-            return pump::ask(peer, Flow::Stream, WORTHWHILE_BYTES);
+            return pump::ask(peer, Flow::Stream, WORTHWHILE_BYTES, false);
         }
         if peer.outlet.blocked {
             return;

@@ -4,9 +4,7 @@ use super::pump;
 use crate::peer::Peer;
 use crate::request::{Request, Slot, State};
 use crate::shared::Shared;
-use crate::wire::{
-    ANNOUNCEMENT, Flow, MAX_EAGER_ACTIVE, MAX_HEADER, MAX_MESSAGE, MESSAGE_COST, Packet,
-};
+use crate::wire::{ANNOUNCEMENT, Flow, MAX_EAGER, MAX_HEADER, MAX_MESSAGE, MESSAGE_COST, Packet};
 use crate::{Buffer, Completion, Delivery, Op};
 use plait_base::{Result, error};
 use plait_transport::{Body, Bytes};
@@ -28,7 +26,7 @@ pub fn submit(shared: &mut Shared, peer: &mut Peer, send: Send<'_>, buffer: Buff
     let outbox = &mut peer.outbox;
     let credit = &mut outbox.credits[flow as usize].left;
     if let Some(data) = buffer.span()
-        && data.len < outbox.eager_below.min(MAX_EAGER_ACTIVE)
+        && data.len < outbox.eager_below.min(MAX_EAGER)
         && header.len() <= MAX_HEADER
         && header.len() + data.len + MESSAGE_COST <= *credit
         && delivery != Delivery::Rendezvous
@@ -129,10 +127,10 @@ fn check(peer: &Peer, request: &mut Request, header: usize) -> Result<()> {
     if len > MAX_MESSAGE {
         return Err(error!(Limit, "a message of {len} bytes is past the limit of {MAX_MESSAGE}"));
     }
-    if request.delivery == Delivery::Eager && len > MAX_EAGER_ACTIVE {
+    if request.delivery == Delivery::Eager && len > MAX_EAGER {
         return Err(error!(
             Limit,
-            "an eager payload of {len} bytes is past the limit of {MAX_EAGER_ACTIVE}: \
+            "an eager payload of {len} bytes is past the limit of {MAX_EAGER}: \
              let the receiver fetch it"
         ));
     }

@@ -77,7 +77,7 @@ impl Input<'_> {
             7 => Control::Canceled { id },
             8 => Control::Matched { id },
             9 => Control::Withdraw { id, failed: flag },
-            10 => Control::Want { flow, bytes: len },
+            10 => Control::Want { flow, bytes: len, whole: len % 2 == 0 },
             11 => Control::Credit { flow, bytes: len, answer: flag.then(|| self.flag()) },
             12 => Control::Refund { flow, bytes: len },
             13 => Control::Closing { both: flag },

@@ -87,17 +87,17 @@ fn the_length_of_an_eager_payload() {
     let send = |len, delivery| {
         sending(|it, to| it.am_send(to, 0, &[], Buffer::packing(Vast(len)), delivery))
     };
-    let want = |bytes| Control::Want { flow: Flow::Active, bytes };
-    let asks = Ok(Packet::Control(want(MAX_EAGER_ACTIVE + MESSAGE_COST)));
-    assert_eq!(send(MAX_EAGER_ACTIVE, Delivery::Eager), asks);
-    assert_eq!(send(MAX_EAGER_ACTIVE, Delivery::Auto), asks);
-    assert_eq!(send(MAX_EAGER_ACTIVE + 1, Delivery::Eager), Err(Limit));
+    let want = |bytes| Control::Want { flow: Flow::Active, bytes, whole: true };
+    let asks = Ok(Packet::Control(want(MAX_EAGER + MESSAGE_COST)));
+    assert_eq!(send(MAX_EAGER, Delivery::Eager), asks);
+    assert_eq!(send(MAX_EAGER, Delivery::Auto), asks);
+    assert_eq!(send(MAX_EAGER + 1, Delivery::Eager), Err(Limit));
     let announces = Packet::Active { len: ANNOUNCEMENT, id: 0, header_len: 0, announces: true };
-    assert_eq!(send(MAX_EAGER_ACTIVE + 1, Delivery::Auto), Ok(announces));
+    assert_eq!(send(MAX_EAGER + 1, Delivery::Auto), Ok(announces));
 
-    let most_credit = MAX_EAGER_ACTIVE + MAX_HEADER + MESSAGE_COST;
+    let most_credit = MAX_EAGER + MAX_HEADER + MESSAGE_COST;
     assert_receiver_allows(most_credit, 0, |script, bytes| script.control(want(bytes)));
-    assert_receiver_allows(MAX_EAGER_ACTIVE, 0, |script, len| {
+    assert_receiver_allows(MAX_EAGER, 0, |script, len| {
         script.control(want(most_credit));
         script.frame(active(len, 0), Vec::new());
     });
@@ -108,7 +108,7 @@ fn the_first_window() {
     let len = MIN_WINDOW - MESSAGE_COST;
     let send = |len| sending(|it, to| it.tag_send(to, 0, vec![0; len].into(), false));
     assert_eq!(send(len), Ok(Packet::Tag { len, tag: 0 }));
-    let want = Control::Want { flow: Flow::Tag, bytes: MIN_WINDOW + 1 };
+    let want = Control::Want { flow: Flow::Tag, bytes: MIN_WINDOW + 1, whole: false };
     assert_eq!(send(len + 1), Ok(Packet::Control(want)));
 
     let tag = |len| Packet::Tag { len, tag: 0 };
@@ -119,7 +119,7 @@ fn the_first_window() {
         (0..count).for_each(|_| script.frame(tag(0), Vec::new()));
     });
     assert_receiver_allows(MIN_WINDOW, 0, |script, bytes| {
-        script.control(Control::Want { flow: Flow::Stream, bytes });
+        script.control(Control::Want { flow: Flow::Stream, bytes, whole: false });
     });
     assert_receiver_allows(MIN_WINDOW, 0, |script, bytes| {
         script.control(Control::Refund { flow: Flow::Active, bytes });
