@@ -1,48 +1,56 @@
-//! Log output, for programs that ask for it with the `log_level` setting.
+//! Logging: events go to `tracing`, and to stderr if the `log_level` setting asks for that.
+//!
+//! No subscriber is installed, because the global one is the application's to choose.
 
+use rustix::io::{Errno, retry_on_intr};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::time::SystemTime;
 use std::{fmt, io, process};
-
 use tracing::Level;
-use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 
-/// Prints events at `level` and above to stderr, unless the application has a global subscriber.
-///
-/// `None` does nothing, which leaves the application free to install its own later.
+#[doc(hidden)]
+pub use tracing;
+
+const LEVELS: [Level; 5] = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG, Level::TRACE];
+
+/// How many of the [`LEVELS`] are printed.
+static PRINTED: AtomicU8 = AtomicU8::new(0);
+
+/// Logs a format string at the named `tracing` level.
+#[macro_export]
+macro_rules! log {
+    ($level:ident, $($message:tt)+) => {{
+        use $crate::log::tracing::{Level, event};
+        event!(Level::$level, $($message)+);
+        $crate::log::print(Level::$level, module_path!(), format_args!($($message)+));
+    }};
+}
+
+/// From now on, prints this process's events at `level` and above, as well as those it did before.
 pub fn init(level: Option<Level>) {
-    let Some(level) = level else { return };
-    let subscriber = tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_timer(TimeAndPid)
-        .with_writer(|| QuietStderr)
-        .finish();
-    // This fails only if there is a global subscriber already, and that one should stay.
-    let _ = tracing::subscriber::set_global_default(subscriber);
+    let printed = LEVELS.iter().filter(|&&it| Some(it) <= level).count();
+    PRINTED.fetch_max(printed as u8, Relaxed);
 }
 
-/// The start of a line. The ranks of a job often share one stderr, so it names the process.
-struct TimeAndPid;
-
-impl FormatTime for TimeAndPid {
-    fn format_time(&self, line: &mut Writer<'_>) -> fmt::Result {
-        SystemTime.format_time(line)?;
-        write!(line, " [{}]", process::id())
+#[doc(hidden)]
+pub fn print(level: Level, module: &str, message: fmt::Arguments<'_>) {
+    if !LEVELS[..PRINTED.load(Relaxed).into()].contains(&level) {
+        return;
     }
-}
-
-/// Stderr that drops what it cannot write, without an error or a signal.
-struct QuietStderr;
-
-impl io::Write for QuietStderr {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        // The subscriber would report a failure with `eprintln!`, which panics on such a stderr.
-        let _ = without_sigpipe(|| io::stderr().write_all(line));
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
+    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+    // The ranks of a job often share one stderr, so a line names its process.
+    let line = format!("{time:.6} [{}] {level} {module}: {message}\n", process::id());
+    // Not through `io::stderr`: a forked child may find its lock held for ever.
+    _ = without_sigpipe(|| {
+        let mut rest = line.as_bytes();
+        while !rest.is_empty() {
+            match retry_on_intr(|| rustix::io::write(io::stderr(), rest))? {
+                0 => return Err(Errno::IO.into()),
+                written => rest = &rest[written..],
+            }
+        }
         Ok(())
-    }
+    });
 }
 
 /// Runs `write` so that a pipe with no reader cannot kill a host that leaves SIGPIPE fatal.

@@ -1,4 +1,4 @@
-//! The `log_level` setting. A subscriber is global, so each case runs in a process of its own.
+//! The `log_level` setting. It holds for a whole process, so each case runs in a process of its own.
 
 use std::process::{Command, Stdio};
 use std::{env, io};
@@ -25,12 +25,12 @@ fn child() {
     // SAFETY: no handler is installed. This is how a C program starts.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
     plait_base::log::init(Settings::from_env().unwrap().values().log_level);
-    // The first subscriber stays.
-    if tracing::dispatcher::has_been_set() {
-        plait_base::log::init(Some(tracing::Level::TRACE));
-    }
-    tracing::info!("shown");
-    tracing::debug!("hidden");
+    assert!(!tracing::dispatcher::has_been_set(), "the subscriber is the application's to set");
+    tracing::error!("the application's own");
+    // As in a child that was forked while another thread was printing.
+    std::thread::spawn(|| std::mem::forget(io::stderr().lock())).join().unwrap();
+    plait_base::log!(INFO, "shown");
+    plait_base::log!(DEBUG, "hidden");
 }
 
 #[test]
@@ -42,6 +42,7 @@ fn off_prints_nothing() {
 fn lines_carry_the_pid() {
     let (pid, text) = run("info", Stdio::piped());
     assert!(text.contains(&format!("[{pid}]")) && text.ends_with("shown\n"), "{text}");
+    assert_eq!(text.lines().count(), 1, "{text}");
 }
 
 #[test]

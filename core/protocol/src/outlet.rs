@@ -162,7 +162,7 @@ impl Outlet {
                 sent.len > 0
             }
             Err(error) => {
-                tracing::info!("sending frames instead of copying directly: {error}");
+                plait_base::log!(INFO, "sending frames instead of copying directly: {error}");
                 false
             }
         }

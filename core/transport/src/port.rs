@@ -138,7 +138,9 @@ impl Port {
             Ends::Shm { parts, pool, .. } => {
                 self.epoll.add(&parts.socket, token, false)?;
                 let pool = self.pool.get_or_insert_with(|| Rc::new(shm::Pool::new(pool).into()));
-                Ok(AnyLane::shm(shm::lane(parts, pool.clone())))
+                let lane = shm::lane(parts, pool.clone());
+                lane.set_token(token);
+                Ok(AnyLane::shm(lane))
             }
         }
     }
@@ -154,7 +156,10 @@ impl Port {
             BELL => {}
             // So that setting the same time again rings again.
             ALARM => self.alarm.set(None),
-            lane => woken(lane),
+            lane => {
+                self.pool.iter().for_each(|pool| pool.borrow_mut().woken(lane));
+                woken(lane);
+            }
         });
     }
 

@@ -23,11 +23,16 @@ impl Partner {
     /// Runs this program again as a server, and returns the address that it took.
     ///
     /// The child dies with the calling thread, which should be the main one.
-    pub fn process(addr: SocketAddr, cpu: Option<usize>) -> Result<(Self, SocketAddr)> {
+    pub fn process(
+        addr: SocketAddr,
+        cpu: Option<usize>,
+        transports: &[String],
+    ) -> Result<(Self, SocketAddr)> {
         let cannot_start = |why: io::Error| format!("cannot start the second process: {why}");
         let mut command = Command::new(std::env::current_exe().map_err(cannot_start)?);
         command.args(["perf", "--server", "--child", "--bind", &addr.to_string()]);
         command.args(cpu.map(|cpu| format!("--cpu={cpu}")));
+        command.args(transports.iter().map(|name| format!("--transport={name}")));
         command.stdin(Stdio::null()).stdout(Stdio::piped());
         let parent = getpid();
         let follow_parent = move || {

@@ -33,14 +33,17 @@ use report::Report;
 use std::io::{self, Write};
 
 pub fn run(args: &Args) -> Result<()> {
-    let settings = Settings::from_env()?;
+    let mut settings = Settings::from_env()?;
+    if !args.transport.is_empty() {
+        settings.set("transports", &args.transport.join(","))?;
+    }
     match args.mode() {
         Mode::Server => serve(args, settings),
         Mode::Client(host) => {
             let plan = Plan::new(args, &settings)?;
             let route = network::route(args, host)?;
             cpus::pin(&args.cpu)?;
-            let mut report = Report::new(args, &plan, &format!("to {host}, port {}", args.port()))?;
+            let mut report = Report::new(args, &plan, &format!("to {}", route.to[0]))?;
             client::run(&plan, &settings, &route, &mut report)?;
             report.finish()
         }
@@ -48,10 +51,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
 }
 
-fn serve(args: &Args, mut settings: Settings) -> Result<()> {
-    if !args.transport.is_empty() {
-        settings.set("transports", &args.transport.join(","))?;
-    }
+fn serve(args: &Args, settings: Settings) -> Result<()> {
     cpus::pin(&args.cpu)?;
     let server = server::Server::listen(settings, network::listening_addr(args)?)?;
     // A server whose output nobody reads is still of use.
@@ -81,7 +81,7 @@ fn run_pair(args: &Args, settings: &Settings) -> Result<()> {
     let mut report = Report::new(args, &plan, &place)?;
     let (partner, addr) = match args.loopback {
         true => Partner::thread(settings.clone(), addr, theirs)?,
-        false => Partner::process(addr, theirs)?,
+        false => Partner::process(addr, theirs, &args.transport)?,
     };
     client::run(&plan, settings, &network::Route::to(addr), &mut report)?;
     partner.finish()?;

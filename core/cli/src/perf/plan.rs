@@ -51,13 +51,10 @@ impl Plan {
 }
 
 fn transports(args: &Args, settings: &Settings) -> Result<Vec<Option<&'static str>>> {
-    let mut settings = settings.clone();
-    if !args.transport.is_empty() {
-        settings.set("transports", &args.transport.join(","))?;
-    } else if args.host.is_some() {
+    if args.transport.is_empty() && args.host.is_some() {
         return Ok(vec![None]);
     }
-    let enabled = plait::info::transports(&settings).into_iter().filter(|it| it.enabled);
+    let enabled = plait::info::transports(settings).into_iter().filter(|it| it.enabled);
     let names = enabled.map(|it| it.attributes.name).filter(|&name| name != "self");
     let names = Vec::from_iter(names.map(Some));
     if names.is_empty() {

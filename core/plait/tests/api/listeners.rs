@@ -297,3 +297,15 @@ fn a_local_address_that_is_taken_fails_the_endpoint() {
         assert_eq!(net.failed(A), (ab, AddressInUse));
     });
 }
+
+#[test]
+fn dials_to_a_mute_listener_hold_up_no_other() {
+    limited(|| {
+        let mut net = Net::of([worker(&[("handshake_timeout", "1h")]), worker(&[])]);
+        let mute = TcpListener::bind("127.0.0.1:0").unwrap();
+        (0..40).for_each(|_| _ = net.a().connect(mute.local_addr().unwrap()).unwrap());
+        let listener = net.b().listen("127.0.0.1:0").unwrap();
+        let (ab, _) = connect(&mut net, listener.local_addr());
+        assert_eq!(net.a().path(ab).unwrap().peer_addr, Some(listener.local_addr()));
+    });
+}

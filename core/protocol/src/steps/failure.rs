@@ -15,7 +15,7 @@ pub fn fail(shared: &mut Shared, peer: &mut Peer, cause: Error) {
     if excused && cause.kind() == ErrorKind::PeerLost {
         finish(shared, peer);
     } else if !peer.is_over() {
-        tracing::debug!(endpoint = peer.endpoint.to_bits(), "endpoint failed: {cause}");
+        plait_base::log!(DEBUG, "{:?} failed: {cause}", peer.endpoint);
         peer.ending.failure = Some(cause.clone());
         die(shared, peer, cause);
     }

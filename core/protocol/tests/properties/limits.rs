@@ -90,7 +90,8 @@ fn the_length_of_an_eager_payload() {
     let want = |bytes| Control::Want { flow: Flow::Active, bytes, whole: true };
     let asks = Ok(Packet::Control(want(MAX_EAGER + MESSAGE_COST)));
     assert_eq!(send(MAX_EAGER, Delivery::Eager), asks);
-    assert_eq!(send(MAX_EAGER, Delivery::Auto), asks);
+    let asks = Control::Want { flow: Flow::Active, bytes: MAX_EAGER + MESSAGE_COST, whole: false };
+    assert_eq!(send(MAX_EAGER, Delivery::Auto), Ok(Packet::Control(asks)));
     assert_eq!(send(MAX_EAGER + 1, Delivery::Eager), Err(Limit));
     let announces = Packet::Active { len: ANNOUNCEMENT, id: 0, header_len: 0, announces: true };
     assert_eq!(send(MAX_EAGER + 1, Delivery::Auto), Ok(announces));

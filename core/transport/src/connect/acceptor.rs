@@ -76,7 +76,7 @@ impl Acceptor {
                 Ok(()) | Err(Errno::CONNABORTED) => yield_now().await,
                 Err(Errno::AGAIN) => self.watched.readable().await,
                 Err(cause) => {
-                    tracing::debug!("{}", Error::os("accept a connection", cause));
+                    plait_base::log!(DEBUG, "{}", Error::os("accept a connection", cause));
                     sleep(BACK_OFF).await;
                 }
             }
@@ -124,14 +124,14 @@ impl Acceptor {
         let now = clock::now();
         let silent = self.handshakes.find(|one| !one.greeted.get() && now - one.began >= patience);
         let Some(silent) = silent else { return false };
-        tracing::debug!("dropped a silent connection to make room");
+        plait_base::log!(DEBUG, "dropped a silent connection to make room");
         self.handshakes.cancel(silent);
         true
     }
 }
 
 fn turn_away(socket: &Fd, why: &Error) {
-    tracing::warn!("refused a connection: {why}");
+    plait_base::log!(WARN, "refused a connection: {why}");
     _ = stream::send(socket, &Message::Refuse(Refusal::Limit, why.to_string()));
     // Closing with the hello unread would send a reset, which a relay may let overtake the refusal.
     _ = rustix::io::read(socket, &mut [0; 256]);

@@ -85,7 +85,7 @@ impl Reception {
             let stream = Stream::new(socket)?;
             let hello = stream.receive().await?;
             if let Err(mismatch) = message::check_version(&hello.bytes) {
-                tracing::warn!(?route, "refused a connection: {mismatch}");
+                plait_base::log!(WARN, "refused a connection ({route:?}): {mismatch}");
                 return Err(refuse(&stream, Refused(Refusal::Version, mismatch)));
             }
             let visit = self.greet(hello.message(), route, listener);
@@ -97,7 +97,7 @@ impl Reception {
             }
         };
         if let Err(error) = self.local.in_time(handshake).await {
-            tracing::debug!(?route, "dropped an incoming connection: {error}");
+            plait_base::log!(DEBUG, "dropped an incoming connection ({route:?}): {error}");
         }
     }
 

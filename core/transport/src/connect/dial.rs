@@ -7,15 +7,18 @@ use super::message::{Invitation, Message, Refusal, Target};
 use super::socket::{self, Candidate};
 use super::stream::{Parcel, Stream, out_of_turn, send, send_with};
 use super::{Secret, stagger};
-use crate::service::Slots;
+use crate::service::{Slots, race, sleep};
 use crate::shm::Segment;
 use crate::tcp;
+use plait_base::clock::Nanos;
 use plait_base::{Error, ErrorKind, Result, error};
 use std::cell::RefCell;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 
 const SIDE: Side = Side::Dialling;
+/// A dial that takes this long lets the next begin: one silent peer must not hold up all others.
+const STALLED: Nanos = 500_000_000;
 
 thread_local! {
     /// A dial holds several descriptors and a connection one, so a burst must not all dial at once.
@@ -86,13 +89,18 @@ impl<'a> Dial<'a> {
         name: &str,
         handshake: impl Future<Output = Result<Link>>,
     ) -> Result<Link> {
-        let _slot = DIALS.with(Rc::clone).take().await;
-        let outcome = self.local.in_time(handshake).await.map_err(|error| {
+        let slot = DIALS.with(Rc::clone).take().await;
+        let make_way = async {
+            sleep(STALLED).await;
+            drop(slot);
+            std::future::pending().await
+        };
+        let outcome = race(self.local.in_time(handshake), make_way).await.map_err(|error| {
             let others: String =
                 self.failures.take().iter().map(|one| format!("; {one}")).collect();
             Error::new(error.kind(), format!("cannot reach {name}: {error}{others}"))
         });
-        tracing::debug!(?outcome, "dialled {name}");
+        plait_base::log!(DEBUG, "dialled {name}: {outcome:?}");
         outcome
     }
 

@@ -75,7 +75,9 @@ impl Hub {
         fn optional<T>(part: Result<T>) -> Result<Option<T>> {
             match part {
                 Err(why) if why.kind() == ErrorKind::Limit => Err(why),
-                part => Ok(part.inspect_err(|why| tracing::debug!("not offered: {why}")).ok()),
+                part => {
+                    Ok(part.inspect_err(|why| plait_base::log!(DEBUG, "not offered: {why}")).ok())
+                }
             }
         }
         let unix = optional(self.open_unix())?;
@@ -94,7 +96,10 @@ impl Hub {
                 }
             }
             if tcp.is_empty() {
-                tracing::warn!("no interface in net_devices is up and has an address: no tcp");
+                plait_base::log!(
+                    WARN,
+                    "no interface in net_devices is up and has an address: no tcp"
+                );
             }
         }
         self.worker_tcp = tasks;

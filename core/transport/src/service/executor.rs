@@ -64,7 +64,7 @@ pub(super) fn run(epoll: Epoll, inbox: &Arc<Inbox>) {
 /// Keeps a panic from spreading past one task.
 fn contain<T>(step: impl FnOnce() -> T) -> Option<T> {
     let outcome = catch_unwind(AssertUnwindSafe(step));
-    outcome.inspect_err(|_| tracing::error!("a task of the service thread panicked")).ok()
+    outcome.inspect_err(|_| plait_base::log!(ERROR, "a task of the service thread panicked")).ok()
 }
 
 impl Executor {

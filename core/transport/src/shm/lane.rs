@@ -53,7 +53,7 @@ pub struct ShmLane {
 impl ShmLane {
     pub fn new(parts: Parts, pool: Rc<RefCell<Pool>>) -> Self {
         let Parts { socket, segment, peer_pool, peer_pid, both_enlisted } = parts;
-        let doorbell = Rc::new(Doorbell(socket));
+        let doorbell = Rc::new(Doorbell::new(socket));
         let account = pool.borrow_mut().open_account(segment.outbound.clone());
         Self {
             writer: Writer::new(segment.outbound.clone()),
@@ -74,6 +74,11 @@ impl ShmLane {
             is_shut: false,
             lineage: Lineage::current(),
         }
+    }
+
+    /// Notes what the port calls this lane's wake-ups, for the pool to know once it is dropped.
+    pub fn set_token(&self, token: u64) {
+        self.doorbell.token.set(token);
     }
 
     /// Sends a body that fits one slot, if a slot is known to be free.

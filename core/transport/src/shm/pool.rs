@@ -27,7 +27,8 @@ pub const PLACE_BYTES: usize = 512;
 pub const LANE_CHUNKS: usize = 64;
 /// The same once half of the pool is taken, so that a few stalled peers cannot take it all.
 pub const SCARCE_LANE_CHUNKS: usize = 8;
-/// How often a worker that goes to sleep looks whether its orphans' peers are done.
+/// How often a worker that goes to sleep looks whether its orphans' peers are done, and one
+/// that is short of chunks whether any can come back.
 const SWEEP_PERIOD_NS: Nanos = 50_000_000;
 
 /// Where a place lies in its pool.
@@ -75,6 +76,7 @@ pub struct Pool {
     /// Accounts of dropped lanes whose peers may yet read their chunks.
     orphans: Vec<(u32, Rc<Doorbell>)>,
     next_sweep: Nanos,
+    next_recall: Nanos,
 }
 
 struct Account {
@@ -112,7 +114,14 @@ pub enum Lease {
 impl Pool {
     pub fn new(memory: Arc<PoolMemory>) -> Self {
         let free = (0..CHUNKS as u16).rev().collect();
-        Self { memory, free, accounts: Slab::default(), orphans: Vec::new(), next_sweep: 0 }
+        Self {
+            memory,
+            free,
+            accounts: Slab::default(),
+            orphans: Vec::new(),
+            next_sweep: 0,
+            next_recall: 0,
+        }
     }
 
     pub fn open_account(&mut self, ring: RingMemory) -> u32 {
@@ -145,6 +154,11 @@ impl Pool {
     }
 
     fn add_chunk(&mut self, account: u32, consumed: impl FnOnce() -> u64) -> Result<(), Lease> {
+        if self.free.len() <= CHUNKS / 2 && clock::coarse() >= self.next_recall {
+            // Idle lanes may hold chunks that their readers have long been done with.
+            self.next_recall = clock::coarse() + SWEEP_PERIOD_NS;
+            self.accounts.values_mut().for_each(|any| any.reclaim(any.consumed(), &mut self.free));
+        }
         let mine = &mut self.accounts[account];
         let must_wait = |mine: &Account, free: &[u16]| match free.len() {
             0 => !mine.leases.is_empty(),
@@ -185,6 +199,13 @@ impl Pool {
     pub fn close_account(&mut self, account: u32, peer: Rc<Doorbell>) {
         self.orphans.push((account, peer));
         self.sweep_orphans();
+    }
+
+    /// Ends the account of a dropped lane whose socket has just woken the port as `token`.
+    pub fn woken(&mut self, token: u64) {
+        if self.orphans.iter().any(|(_, peer)| peer.token.get() == token) {
+            self.sweep_orphans();
+        }
     }
 
     fn sweep_orphans(&mut self) {

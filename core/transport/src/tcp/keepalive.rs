@@ -8,7 +8,7 @@ use plait_base::clock::{self, Nanos};
 use plait_base::{Error, error};
 use rustix::net::sockopt;
 use std::mem;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 /// The kernel probes in whole seconds, and a living peer may ignore a probe in its first second.
@@ -72,9 +72,19 @@ impl Pulse {
         let resent = info.tcpi_unacked > 0 && info.tcpi_last_data_sent < silence_ms;
         Self {
             silence: Duration::from_millis(silence_ms.into()),
-            unanswered: resent || info.tcpi_probes > 0,
+            // Where probes are minutes apart, a single lost one must not condemn the host.
+            unanswered: resent || info.tcpi_probes > u8::from(!caps_back_off(fd)),
             has_output: queued > 0,
         }
+    }
+}
+
+fn caps_back_off(fd: RawFd) -> bool {
+    let (mut cap, mut len) = (0 as libc::c_int, size_of::<libc::c_int>() as libc::socklen_t);
+    // SAFETY: the option's value fits `cap`.
+    unsafe {
+        libc::getsockopt(fd, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, (&raw mut cap).cast(), &mut len)
+            == 0
     }
 }
 
