@@ -5,10 +5,10 @@ use std::{env, io};
 
 use plait_base::settings::Settings;
 
-/// Runs `child` and gives its process id and what it wrote to stderr.
+/// Runs the first test in a child, and gives its process id and what it wrote to stderr.
 fn run(level: &str, stderr: Stdio) -> (u32, String) {
     let child = Command::new(env::current_exe().unwrap())
-        .args(["--exact", "child", "--ignored", "--nocapture"])
+        .args(["--exact", "logging_leaves_the_subscriber_to_the_application", "--nocapture"])
         .env("PLAIT_LOG_LEVEL", level)
         .stdout(Stdio::null())
         .stderr(stderr)
@@ -19,16 +19,19 @@ fn run(level: &str, stderr: Stdio) -> (u32, String) {
     (pid, String::from_utf8(output.stderr).unwrap())
 }
 
+/// The other tests run this in a child process, with a level.
 #[test]
-#[ignore = "the other tests run this in a child process"]
-fn child() {
-    // SAFETY: no handler is installed. This is how a C program starts.
-    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
-    plait_base::log::init(Settings::from_env().unwrap().values().log_level);
-    assert!(!tracing::dispatcher::has_been_set(), "the subscriber is the application's to set");
+fn logging_leaves_the_subscriber_to_the_application() {
+    let level = Settings::from_env().unwrap().values().log_level;
+    if level.is_some() {
+        // SAFETY: no handler is installed. This is how a C program starts.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+        // As in a child that was forked while another thread was printing.
+        std::thread::spawn(|| std::mem::forget(io::stderr().lock())).join().unwrap();
+    }
+    plait_base::log::init(level);
+    assert!(!tracing::dispatcher::has_been_set());
     tracing::error!("the application's own");
-    // As in a child that was forked while another thread was printing.
-    std::thread::spawn(|| std::mem::forget(io::stderr().lock())).join().unwrap();
     plait_base::log!(INFO, "shown");
     plait_base::log!(DEBUG, "hidden");
 }

@@ -223,9 +223,9 @@ impl<M: Memory + ?Sized> Tally<'_, M> {
 
     #[inline(always)]
     fn received(&mut self, completion: Completion) -> Result<()> {
-        let len = completion.message_len();
-        self.memory.received(completion.ok()?)?;
-        self.count(len)
+        let completion = completion.ok()?;
+        self.count(completion.message_len())?;
+        self.memory.received(completion)
     }
 
     #[inline(always)]

@@ -92,8 +92,9 @@ fn medium_bodies_share_chunks() {
 #[test]
 fn two_orphans_do_not_wait_for_each_other() {
     let (worker, peer) = (Worker::new(), Worker::new());
-    for ((_, mut rx), share) in worker.stall(&peer).into_iter().zip(shares()) {
-        assert_eq!(rx.fill(CHUNK_BYTES).len(), share);
+    for (_, mut rx) in worker.stall(&peer) {
+        // The earlier pairs have given back all that they held.
+        assert_eq!(rx.fill(CHUNK_BYTES).len(), LANE_CHUNKS);
     }
     assert_eq!(worker.longest_frame(&peer), CHUNK_BYTES);
     assert_eq!(peer.longest_frame(&worker), CHUNK_BYTES);
