@@ -298,27 +298,29 @@ fn sends_arrive_while_the_sender_makes_no_further_call() {
 #[test]
 fn a_stopped_peer_that_holds_every_shared_chunk_holds_up_no_other() {
     const ENDPOINTS: usize = 40;
+    /// More than a lane has in flight.
+    const LEN: usize = 3 << 20;
     let sender = role("sender", || {
         let mut party = Party::new();
         let hoarder = role("hoarder", || {
             let (mut party, contact) = (Party::new(), hear());
             let endpoints = [(); ENDPOINTS].map(|()| party.dial(&contact));
             let receives =
-                endpoints.map(|from| party.tag_recv(Filter::ANY.sent_by(from), vec![0; 1 << 20]));
+                endpoints.map(|from| party.tag_recv(Filter::ANY.sent_by(from), vec![0; LEN]));
             endpoints.into_iter().for_each(|to| party.succeed(|it| it.flush(to)));
             expect("announced");
             party.expect_nothing(SHORT);
             say("matched");
             expect("go on");
             for receive in receives {
-                assert!(party.finish(receive).ok().unwrap().data() == Some(sample(0, 1 << 20)));
+                assert!(party.finish(receive).ok().unwrap().data() == Some(sample(0, LEN)));
             }
         });
         let hoarder = hoarder.start();
         hoarder.say(party.contact());
         let endpoints = [(); ENDPOINTS].map(|()| party.admit());
         let (other, peer) = party.invite(&role("other peer", Party::answerer));
-        let sends = endpoints.map(|to| party.tag_send(to, 0, sample(0, 1 << 20)));
+        let sends = endpoints.map(|to| party.tag_send(to, 0, sample(0, LEN)));
         hoarder.say("announced");
         hoarder.expect("matched");
         hoarder.stop();
