@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A worker that polls lanes looks for the wake-ups of the others after this much effort. A look
-/// costs some 0.3 us.
+/// is a system call.
 const LOOK_PERIOD_NS: u64 = 40_000;
 /// A wait reads the clock after this much effort, so that a quick answer is not kept waiting.
 const CHECK_PERIOD_NS: u64 = 1_500;

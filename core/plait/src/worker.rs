@@ -33,7 +33,7 @@ pub struct Worker {
 unsafe impl Send for Worker {}
 
 /// Starts an operation on the engine; in a forked child, hands the buffer back with the error.
-/// A closure in its place would not be inlined, which doubles the cost of a small message.
+/// A closure in its place would not be inlined, and the buffer would pass through memory.
 macro_rules! submit {
     ($worker:ident, $buffer:ident => $($call:tt)+) => {{
         let $buffer: Buffer = $buffer.into();

@@ -190,7 +190,7 @@ impl Requests {
     pub fn start(&mut self, state: State, endpoint: Option<Endpoint>, buffer: Buffer) -> Slot {
         let slot = self.vacant.pop(&mut Threads).unwrap_or_else(|| self.grow());
         let request = &mut self[slot];
-        // A free request's buffer is empty, and needs no dropping.
+        // A free request's buffer owns nothing, and needs no dropping.
         mem::forget(mem::replace(&mut request.buffer, buffer));
         (request.state, request.endpoint) = (state, endpoint);
         (request.tag, request.len, request.user_data) = (0, 0, 0);
@@ -361,7 +361,7 @@ impl Requests {
 }
 
 #[cold]
-pub fn truncated(len: usize, room: usize) -> Error {
+fn truncated(len: usize, room: usize) -> Error {
     error!(Truncated, "a message of {len} bytes does not fit the buffer of {room}")
 }
 

@@ -2,7 +2,7 @@
 
 use crate::peer::Peer;
 
-/// A lane is parked after this much fruitless effort. Parking and waking cost some 10 us.
+/// A lane is parked after this much fruitless effort. Parking and waking take system calls.
 const PATIENCE_NS: u64 = 200_000;
 
 #[derive(Default)]

@@ -5,7 +5,7 @@ use crate::{Body, Frame, Head, Lane, Sent};
 use plait_base::Result;
 use std::ops::{Deref, DerefMut};
 
-/// An owned lane. An indirect call, with its arguments in memory, would be a quarter of the cost
+/// An owned lane. An indirect call, with its arguments in memory, would show in the cost
 /// of a small message through shared memory; on other transports it does not show.
 pub struct AnyLane(Kind);
 

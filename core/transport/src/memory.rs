@@ -98,7 +98,7 @@ impl Bytes {
         let Self { addr, len } = self;
         // SAFETY: every access lies within the first `len` bytes of either side.
         unsafe {
-            // A call to memcpy would be a tenth of the cost of a small message.
+            // A call to memcpy would cost more than so short a copy.
             if (8..=16).contains(&len) {
                 let first = addr.cast::<u64>().read_unaligned();
                 let last = addr.add(len - 8).cast::<u64>().read_unaligned();

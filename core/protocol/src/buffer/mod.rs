@@ -25,7 +25,7 @@ const STAGING_BYTES: usize = 64 << 10;
 /// capacity. `String`, `Arc<[u8]>` and static slices convert to ones for sending. The shapes of the
 /// sender's and the receiver's buffers need not agree.
 pub struct Buffer {
-    // Three plain words, which stay in registers. As an enum it cost a third of a small message.
+    // Three plain words, which stay in registers. Moves of an enum stall on its narrow tag.
     /// The first byte or, for [`PIECEWISE`], the box.
     addr: *mut u8,
     len: usize,

@@ -157,7 +157,7 @@ impl Pool {
         if self.free.len() <= CHUNKS / 2 && clock::coarse() >= self.next_recall {
             // Idle lanes may hold chunks that their readers have long been done with.
             self.next_recall = clock::coarse() + SWEEP_PERIOD_NS;
-            self.accounts.values_mut().for_each(|any| any.reclaim(any.consumed(), &mut self.free));
+            self.recall();
         }
         let mine = &mut self.accounts[account];
         let must_wait = |mine: &Account, free: &[u16]| match free.len() {
@@ -172,7 +172,7 @@ impl Pool {
             }
         }
         if self.free.is_empty() {
-            self.accounts.values_mut().for_each(|any| any.reclaim(any.consumed(), &mut self.free));
+            self.recall();
             self.sweep_orphans();
         }
         let chunk = self.free.pop().ok_or(Lease::Exhausted)?;
@@ -180,6 +180,11 @@ impl Pool {
         mine.leases.push_back((u64::MAX, chunk));
         mine.filled = 0;
         Ok(())
+    }
+
+    /// Takes back the chunks that any lane's reader is done with.
+    fn recall(&mut self) {
+        self.accounts.values_mut().for_each(|any| any.reclaim(any.consumed(), &mut self.free));
     }
 
     /// Takes back the chunks that a lane's reader is done with.
