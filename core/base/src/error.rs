@@ -27,11 +27,13 @@ pub enum ErrorKind {
     Unreachable,
     /// The peer rejected the connection or declined the message.
     Rejected,
+    /// A region was released, or does not allow an operation: by its rights, bounds or alignment.
+    AccessDenied,
     /// The peer broke the wire protocol, or shares no version of it with us.
     Protocol,
     /// A limit of plait or of the operating system was reached.
     Limit,
-    /// The address is taken by another listener.
+    /// The address is taken: by another listener, or by other memory.
     AddressInUse,
     /// A pack or unpack callback failed.
     Callback,

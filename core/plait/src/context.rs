@@ -1,11 +1,12 @@
 //! What the workers of a process share.
 
-use crate::{Result, Settings, Worker};
+use crate::{Buffer, Region, Result, Rights, Settings, Worker};
+use plait_protocol::Registry;
 use plait_transport::Service;
 use std::fmt;
 use std::sync::Arc;
 
-/// The settings and the service thread that workers share. Clones refer to the same context, and
+/// The settings, regions and service thread that workers share. Clones refer to the same context, and
 /// it lives as long as any of them or of its workers.
 ///
 /// The service thread makes connections, and tends TCP sockets while the program is busy. It sleeps
@@ -15,6 +16,7 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct Context {
     pub(crate) service: Arc<Service>,
+    pub(crate) regions: Arc<Registry>,
     settings: Arc<Settings>,
 }
 
@@ -27,7 +29,9 @@ impl Context {
     /// Makes a context with exactly these settings.
     pub fn with_settings(settings: Settings) -> Result<Self> {
         plait_base::log::init(settings.values().log_level);
-        Ok(Self { service: Service::start(settings.values())?, settings: Arc::new(settings) })
+        let service = Service::start(settings.values())?;
+        let regions = Registry::new(service.context_id());
+        Ok(Self { service, regions, settings: Arc::new(settings) })
     }
 
     /// The settings in force.
@@ -38,6 +42,30 @@ impl Context {
     /// Makes a worker.
     pub fn worker(&self) -> Result<Worker> {
         Worker::new(self)
+    }
+
+    /// Makes a region of `len` new, zeroed bytes that start at a page. Local peers map it, so their
+    /// operations are plain loads and stores, and need no progress here.
+    ///
+    /// It takes huge pages where the system offers them. It holds a descriptor; once allocations
+    /// hold a quarter of the limit on open files, further ones are served as registered memory is.
+    pub fn allocate(&self, len: usize, rights: Rights) -> Result<Region> {
+        self.regions.allocate(len, None, rights)
+    }
+
+    /// As [`allocate`](Self::allocate), at exactly `addr`, which must be the address of a page. If
+    /// other memory lies there, this fails as [`AddressInUse`](crate::ErrorKind::AddressInUse).
+    pub fn allocate_at(&self, addr: usize, len: usize, rights: Rights) -> Result<Region> {
+        self.regions.allocate(len, Some(addr), rights)
+    }
+
+    /// Makes a region of the program's own memory: a contiguous buffer, which the region keeps. The
+    /// workers of this context serve it while they make progress.
+    ///
+    /// A buffer that is only for sending, such as a read-only file mapping from
+    /// [`Buffer::from_raw`], can have no rights but [`Rights::READ`].
+    pub fn register(&self, memory: impl Into<Buffer>, rights: Rights) -> Result<Region> {
+        self.regions.register(memory.into(), rights)
     }
 }
 

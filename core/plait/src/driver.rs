@@ -57,8 +57,8 @@ impl Driver {
         let port = Port::new(context.service.clone())?;
         let spin = Spin::new(clock::nanos(values.spin_time));
         let seed = u64::from_ne_bytes(plait_base::os::random()?);
-        let engine =
-            Engine::new(Config { values, seed, tail_bytes: 0, clock: Box::new(clock::now) });
+        let (regions, clock) = (context.regions.clone(), Box::new(clock::now));
+        let engine = Engine::new(Config { values, seed, tail_bytes: 0, regions, clock });
         let waker = Waker { raised: Arc::default(), wakeup: port.wakeup() };
         Ok(Self { engine, wireup: Wireup::default(), port, waker, spin, looked: (0, 0) })
     }
@@ -72,7 +72,7 @@ impl Driver {
 
     /// Effort hardly grows in a program that calls rarely, so time counts too.
     #[inline]
-    fn look_if_late(&mut self) {
+    pub fn look_if_late(&mut self) {
         let time = clock::coarse();
         if time != self.looked.1 {
             self.looked.1 = time;

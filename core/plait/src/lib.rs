@@ -51,6 +51,7 @@ pub use listener::{ConnectOptions, ConnectionRequest, Listener};
 pub use plait_base::settings::{Setting, Settings, Source};
 pub use plait_base::{Error, ErrorKind, Result};
 pub use plait_protocol::{ActiveMessage, Delivery, Lent};
+pub use plait_protocol::{Atomic, Region, RemoteKey, Rights, Word};
 pub use plait_protocol::{Buffer, Completion, Op, Pack, Unpack};
 pub use plait_protocol::{Endpoint, Envelope, Filter, Message, RequestId};
 pub use plait_transport::{Address, Path};

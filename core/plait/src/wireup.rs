@@ -131,7 +131,7 @@ impl Wireup {
     ) -> Endpoint {
         if address.worker_id() == port.id() {
             let endpoint = engine.add_endpoint(Role::Paired);
-            engine.attach(endpoint, plait_transport::own_lane());
+            engine.attach(endpoint, plait_transport::own_lane(port.context_id()));
             self.paths.insert(endpoint, Path::own());
             return endpoint;
         }

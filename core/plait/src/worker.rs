@@ -44,6 +44,8 @@ macro_rules! submit {
     }};
 }
 
+mod one_sided;
+
 fn after(timeout: Duration) -> Option<Nanos> {
     // Nothing runs for 292 years, and no timer reaches further.
     clock::now().checked_add(clock::nanos(timeout)).filter(|&time| time <= i64::MAX as u64)
@@ -134,9 +136,13 @@ impl Worker {
         self.driver.wireup.path(endpoint)
     }
 
-    /// Completes when the endpoint is connected and every earlier send has been handed to the
-    /// transport or announced to the peer. It never waits for a message to be matched.
+    /// Completes when the endpoint is connected, every earlier one-sided operation is complete at
+    /// the peer, and every earlier send has been handed to the transport or announced. It never
+    /// waits for a message to be matched.
+    ///
+    /// If the peer refused a put or an atomic since the last flush, this fails with the first reason.
     pub fn flush(&mut self, endpoint: Endpoint) -> Op {
+        self.notice_deaths();
         self.on_endpoint(endpoint, |driver| driver.engine.flush(endpoint))
     }
 
@@ -154,6 +160,8 @@ impl Worker {
     /// does on an endpoint to this worker itself: then those that no receive awaits fail as
     /// [`Closed`](crate::ErrorKind::Closed). If it is cancelled, or its deadline passes, the
     /// endpoint is closed by force.
+    ///
+    /// It also does the work of a [`flush`](Self::flush), unless the peer closes too.
     ///
     /// The handle is stale at once, receives that name it fail as `Closed`, and unread stream
     /// bytes are dropped. On an endpoint from a listener, the peer can send no more; on one from a

@@ -79,7 +79,7 @@ impl Completion {
     }
 
     /// How many bytes were sent, or are valid in the buffer. After a failure this is zero, except
-    /// for a truncated message and for the part of a stream operation that was done.
+    /// for a truncated message and for the part of a put or a stream operation that was done.
     #[inline]
     pub fn transferred(&self) -> usize {
         self.len.min(self.buffer.len())
@@ -98,7 +98,13 @@ impl Completion {
         self.tag
     }
 
-    /// The endpoint used. Only a receive from any peer that never matched has none.
+    /// The word's earlier value, for a fetching atomic.
+    #[inline]
+    pub fn value(&self) -> u64 {
+        self.tag
+    }
+
+    /// The endpoint used. Only a worker's flush, and a receive from any peer that never matched, have none.
     #[inline]
     pub fn endpoint(&self) -> Option<Endpoint> {
         self.endpoint

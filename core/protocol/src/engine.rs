@@ -1,5 +1,7 @@
 //! The engine's face: each call checks its handles and passes on to a step.
 
+mod one_sided;
+
 use crate::matching::Holder;
 use crate::outlet::Outlet;
 use crate::peer::{Peer, Peers, Phase, Role};
@@ -8,15 +10,17 @@ use crate::request::{Parting, State};
 use crate::shared::Shared;
 use crate::steps::ending::{self, held};
 use crate::steps::submit::{Send, submit};
-use crate::steps::{cancel, failure, notify, poll, post, pump, stream};
+use crate::steps::{access, cancel, failure, flush, notify, poll, post, stream};
 use crate::wire::{Control, Flow};
 use crate::{
-    Buffer, Completion, Delivery, Endpoint, Envelope, Filter, Message, Notice, Op, RequestId,
+    Buffer, Completion, Delivery, Endpoint, Envelope, Filter, Message, Notice, Op, Registry,
+    RequestId,
 };
 use plait_base::clock::Nanos;
 use plait_base::settings::Values;
 use plait_base::{Error, Result, error};
 use plait_transport::AnyLane;
+use std::sync::Arc;
 
 /// What an engine is made from.
 pub struct Config {
@@ -26,6 +30,8 @@ pub struct Config {
     pub seed: u64,
     /// How many bytes follow each request for the front end's own use.
     pub tail_bytes: u16,
+    /// The regions that it serves to its peers.
+    pub regions: Arc<Registry>,
     /// The time. It is read only for deadlines and to time large transfers.
     pub clock: Box<dyn Fn() -> Nanos>,
 }
@@ -132,6 +138,7 @@ impl Engine {
     pub fn wake(&mut self, endpoint: Endpoint) {
         if let Some(peer) = self.peers.get_mut(endpoint.0) {
             peer.outlet.lane.woken();
+            access::check_neighbour(peer);
             self.shared.schedule.heat(peer);
         }
     }
@@ -291,19 +298,11 @@ impl Engine {
         Ok(())
     }
 
-    /// Waits until the endpoint is connected and its earlier sends are handed over or announced.
+    /// Waits until the endpoint is connected, its earlier one-sided operations are complete at the
+    /// target, and its earlier sends are handed over or announced.
     pub fn flush(&mut self, endpoint: Endpoint) -> Op {
-        let alive = held(&mut self.peers, endpoint).and_then(|peer| match &peer.ending.stopped {
-            Some(why) if peer.is_over() => Err(why.clone()),
-            _ => Ok(peer),
-        });
-        match alive {
-            Ok(peer) => {
-                let slot =
-                    self.shared.requests.start(State::Flushing, Some(endpoint), Buffer::EMPTY);
-                pump::start_flush(&mut self.shared, peer, slot);
-                self.shared.requests.submitted(slot)
-            }
+        match held(&mut self.peers, endpoint) {
+            Ok(peer) => flush::endpoint(&mut self.shared, peer),
             Err(error) => Op::failed(error, Some(endpoint), Buffer::EMPTY),
         }
     }

@@ -1,4 +1,5 @@
-//! The protocol of plait: wire format, matching, eager and rendezvous transfer, flow control.
+//! The protocol of plait: wire format, matching, eager and rendezvous transfer, flow control,
+//! and one-sided operations.
 //!
 //! An [`Engine`] opens no socket and reads no clock of its own. Its owner hands it
 //! [lanes](plait_transport::Lane) and wake-ups, so a simulator can stand in for the world.
@@ -14,6 +15,8 @@ mod engine;
 mod handles;
 mod list;
 mod matching;
+mod memory;
+mod origin;
 mod outlet;
 mod peer;
 mod plan;
@@ -29,6 +32,7 @@ pub use buffer::{Buffer, Pack, Unpack};
 pub use completion::{Completion, Op};
 pub use engine::{Config, Engine};
 pub use handles::{Endpoint, Envelope, Filter, Message, RequestId};
+pub use memory::{Action, Atomic, Operator, Refusal, Region, Registry, RemoteKey, Rights, Word};
 pub use peer::Role;
 pub use plan::{Protocol, protocols};
 pub use request::Parting;

@@ -42,7 +42,7 @@ impl Outlet {
 
     /// Gives up a lane that has been shut.
     pub fn detach(&mut self) -> AnyLane {
-        std::mem::replace(self, Self::new()).lane
+        std::mem::replace(self, Self { moves: self.moves, ..Self::new() }).lane
     }
 
     #[inline]

@@ -4,11 +4,13 @@ use crate::Endpoint;
 use crate::chooser::Chooser;
 use crate::credit::{Credit, Window};
 use crate::matching::mix;
+use crate::origin::Origin;
 use crate::outlet::Outlet;
 use crate::plan::Plan;
 use crate::request::{PeerQueue, Queue, Slot};
 use crate::steps::demand::Transfer;
 use crate::steps::eager::Partial;
+use crate::steps::serve::Target;
 use crate::steps::stream::Unread;
 use crate::steps::supply::{Outbound, SHARES};
 use crate::wire::Flow;
@@ -58,6 +60,8 @@ pub struct Peer {
     pub outlet: Outlet,
     pub outbox: Outbox,
     pub inbox: Inbox,
+    pub origin: Origin,
+    pub target: Target,
     pub ending: Ending,
 }
 
@@ -168,6 +172,8 @@ impl Peer {
                 reading: VecDeque::new(),
                 chooser: None,
             },
+            origin: Origin::default(),
+            target: Target::default(),
             ending: Ending::default(),
         }
     }
@@ -180,6 +186,7 @@ impl Peer {
     /// Lets frames go out.
     pub fn open(&mut self) {
         self.outlet.open = true;
+        self.origin.neighbour = self.outlet.lane.neighbour();
         self.again = true;
         if self.ending.stopped.is_none() {
             self.outbox.eager_below = self.plan.rendezvous_from;
@@ -189,7 +196,7 @@ impl Peer {
     /// Makes new sends fail.
     pub fn stop(&mut self, why: Error) {
         self.ending.stopped = Some(why);
-        self.outbox.eager_below = 0;
+        (self.outbox.eager_below, self.origin.direct) = (0, 0);
         self.again = true;
     }
 
@@ -204,15 +211,20 @@ impl Peer {
             self.inbox.reading.shrink_to(KEPT);
             self.outlet.trim();
         }
+        if self.origin.is_quiet() && self.target.owed.is_empty() {
+            self.origin.queue.shrink_to(KEPT);
+            self.origin.awaited.shrink_to(KEPT);
+            self.target.owed.shrink_to(KEPT);
+        }
     }
 }
 
-/// Rendezvous transfers by id.
+/// Rendezvous transfers by id, or regions by token.
 pub type Transfers<T> = HashMap<u64, T, Seeded>;
 
 /// Hashes an id, which the peer may have chosen.
 #[derive(Clone, Copy)]
-pub struct Seeded(u64);
+pub struct Seeded(pub u64);
 
 impl BuildHasher for Seeded {
     type Hasher = Self;

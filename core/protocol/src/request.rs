@@ -25,8 +25,16 @@ pub enum State {
     Announced,
     /// Handed to the lane, which has yet to finish its ticket.
     Ticketed,
+    /// A one-sided operation in its endpoint's queue.
+    Accessing,
+    /// A get or a fetching atomic that waits for its answer.
+    Asking,
+    /// A flush that waits for earlier one-sided operations.
+    Confirming,
     /// A flush that waits for earlier sends.
     Flushing,
+    /// A worker's flush, whose `mark` counts the endpoints that it waits for.
+    Gathering,
     /// It waits for the end of an endpoint.
     Ending(Parting),
     /// A tagged receive in the matcher.
@@ -73,9 +81,9 @@ pub struct Request {
     pub delivery: Delivery,
     pub buffer: Buffer,
     pub endpoint: Option<Endpoint>,
-    /// A message's tag or active id.
+    /// A message's tag or active id, or an atomic's result.
     pub tag: u64,
-    /// The message's length, or how much of a stream operation is done.
+    /// The message's length, or how much of a put or a stream operation is done.
     pub len: usize,
     /// Its place among the worker's operations. Zero for the fetch of a message.
     pub order: u64,

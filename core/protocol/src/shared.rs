@@ -3,6 +3,7 @@
 use crate::active::Arrival;
 use crate::credit::Budget;
 use crate::matching::{History, Messages, Posted};
+use crate::memory::Visitor;
 use crate::peer::{Peer, Peers, Phase};
 use crate::request::{Requests, Slot};
 use crate::schedule::Schedule;
@@ -40,6 +41,9 @@ pub struct Shared {
     pub repost: Option<Slot>,
     /// Endpoints that want their first connection.
     pub dials: VecDeque<Endpoint>,
+    pub visitor: Visitor,
+    /// How many fences the program has made.
+    pub fences: u64,
     pub clock: Box<dyn Fn() -> Nanos>,
     pub cancel_grace: Nanos,
     order: u64,
@@ -47,7 +51,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(config: Config) -> Self {
-        let Config { values, seed, tail_bytes, clock } = config;
+        let Config { values, seed, tail_bytes, regions, clock } = config;
         Self {
             requests: Requests::new(tail_bytes, (seed >> 32) as u32),
             posted: Posted::new(seed),
@@ -62,6 +66,8 @@ impl Shared {
             graveyard: Vec::new(),
             repost: None,
             dials: VecDeque::new(),
+            visitor: Visitor::new(regions, seed),
+            fences: 0,
             clock,
             cancel_grace: clock::nanos(values.cancel_grace),
             order: 0,

@@ -1,5 +1,6 @@
 //! The meaning of frames. `docs/wire.md` is the specification.
 
+use crate::memory::{Action, Operator, Refusal};
 use plait_base::{Result, error};
 use plait_transport::{Bytes, Head, Remote, WHOLE_FRAME};
 
@@ -11,6 +12,8 @@ pub const MAX_HEADER: usize = 32 << 10;
 pub const MAX_EAGER: usize = 64 << 20;
 /// The most announced messages that one endpoint has unfinished. Further ones wait their turn.
 pub const MAX_ANNOUNCED: usize = 1 << 18;
+/// The most gets, fetching atomics and syncs that one endpoint has unanswered.
+pub const MAX_QUESTIONS: usize = 4096;
 /// The credit that each flow starts with, and never falls below.
 pub const MIN_WINDOW: usize = 64 << 10;
 /// The credit that a tagged or active message costs beyond its bytes.
@@ -49,6 +52,10 @@ pub enum Packet {
     More { offset: usize },
     /// Bytes of a matched transfer.
     Data { id: u64, offset: usize },
+    /// Bytes to write into a region.
+    Put { token: u64, offset: usize },
+    /// Bytes of the oldest unanswered get.
+    Reply { offset: usize },
     /// A frame that carries no user bytes.
     Control(Control),
 }
@@ -95,6 +102,14 @@ pub enum Control {
     End,
     /// I have everything up to your `End`.
     EndAck,
+    /// Send these bytes of a region.
+    Get { token: u64, offset: usize, len: usize },
+    /// Change a word of a region.
+    Atomic { token: u64, offset: usize, action: Action },
+    /// Confirm my puts and atomics so far.
+    Sync,
+    /// The answer to the oldest question: an atomic's `value`, or the offset of a refusal.
+    Answer { refusal: Option<Refusal>, value: u64 },
 }
 
 mod kind {
@@ -103,6 +118,8 @@ mod kind {
     pub const STREAM: u8 = 3;
     pub const MORE: u8 = 4;
     pub const DATA: u8 = 5;
+    pub const PUT: u8 = 6;
+    pub const REPLY: u8 = 7;
     pub const ACCEPT: u8 = 16;
     pub const REJECT: u8 = 17;
     pub const ABORT: u8 = 18;
@@ -122,22 +139,26 @@ mod kind {
     pub const CLOSING: u8 = 32;
     pub const END: u8 = 33;
     pub const END_ACK: u8 = 34;
+    pub const GET: u8 = 35;
+    pub const ATOMIC: u8 = 36;
+    pub const SYNC: u8 = 37;
+    pub const ANSWER: u8 = 38;
 }
 
-/// The body of a control frame: up to two words.
+/// The body of a control frame: up to three words.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Words {
-    words: [[u8; 8]; 2],
+    words: [[u8; 8]; 3],
     count: usize,
 }
 
-const _: () = assert!(size_of::<[[u8; 8]; 2]>() <= WHOLE_FRAME);
+const _: () = assert!(size_of::<[[u8; 8]; 3]>() <= WHOLE_FRAME);
 
 impl Words {
-    /// The body that holds `words`, of which there are at most two.
+    /// The body that holds `words`, of which there are at most three.
     pub fn new(words: &[u64]) -> Self {
         let word = |index| words.get(index).map_or([0; 8], |word: &u64| word.to_le_bytes());
-        Self { words: [word(0), word(1)], count: words.len() }
+        Self { words: [word(0), word(1), word(2)], count: words.len() }
     }
 
     /// Its bytes.
@@ -177,6 +198,8 @@ impl Packet {
             Self::Stream => head(kind::STREAM, 0, 0),
             Self::More { offset } => head(kind::MORE, offset, 0),
             Self::Data { id, offset } => head(kind::DATA, offset, id),
+            Self::Put { token, offset } => head(kind::PUT, offset, token),
+            Self::Reply { offset } => head(kind::REPLY, offset, 0),
             Self::Control(control) => control.encode().0,
         }
     }
@@ -187,8 +210,18 @@ impl Packet {
     /// The body must be readable.
     #[inline(always)]
     pub unsafe fn decode(head: Head, body: Bytes) -> Result<Self> {
+        match Self::of(head) {
+            Some(packet) => Ok(packet),
+            // SAFETY: the caller vouches for the body.
+            None => unsafe { Control::decode(head, body) }.map(Self::Control),
+        }
+    }
+
+    /// What a frame with user bytes says. `None` for any other.
+    #[inline(always)]
+    pub fn of(head: Head) -> Option<Self> {
         let (first, second) = ((head.0 >> 8) as usize, head.1);
-        Ok(match head.0 as u8 {
+        Some(match head.0 as u8 {
             kind::TAG => Self::Tag { len: first, tag: second },
             kind::ACTIVE => Self::Active {
                 len: first,
@@ -199,8 +232,9 @@ impl Packet {
             kind::STREAM => Self::Stream,
             kind::MORE => Self::More { offset: first },
             kind::DATA => Self::Data { id: second, offset: first },
-            // SAFETY: the caller vouches for the body.
-            _ => Self::Control(unsafe { Control::decode(head, body) }?),
+            kind::PUT => Self::Put { token: second, offset: first },
+            kind::REPLY => Self::Reply { offset: first },
+            _ => return None,
         })
     }
 
@@ -208,11 +242,6 @@ impl Packet {
     #[inline(always)]
     pub fn tag_of(head: Head) -> Option<(usize, u64)> {
         (head.0 as u8 == kind::TAG).then_some(((head.0 >> 8) as usize, head.1))
-    }
-
-    /// The transfer and offset that a head names, if it is that of a `Data` frame.
-    pub fn data_of(head: Head) -> Option<(u64, usize)> {
-        (head.0 as u8 == kind::DATA).then_some((head.1, (head.0 >> 8) as usize))
     }
 }
 
@@ -250,6 +279,18 @@ impl Control {
             Self::Closing { both } => bare(kind::CLOSING, both.into(), 0),
             Self::End => bare(kind::END, 0, 0),
             Self::EndAck => bare(kind::END_ACK, 0, 0),
+            Self::Get { token, offset, len } => {
+                (head(kind::GET, offset, token), Words::new(&[len as u64]))
+            }
+            Self::Atomic { token, offset, action } => {
+                let Action { operator, wide, fetches, operand, expected } = action;
+                let what = operator as u64 | u64::from(wide) << 8 | u64::from(fetches) << 9;
+                (head(kind::ATOMIC, offset, token), Words::new(&[what, operand, expected]))
+            }
+            Self::Sync => bare(kind::SYNC, 0, 0),
+            Self::Answer { refusal, value } => {
+                bare(kind::ANSWER, refusal.map_or(0, |it| it as usize), value)
+            }
         }
     }
 
@@ -260,7 +301,9 @@ impl Control {
         // SAFETY: the caller vouches for the body.
         let remote = || unsafe { Words::read(body) }.map(|[addr, key]| Remote { addr, key });
         // SAFETY: as above.
-        let tag = || unsafe { Words::read(body) }.map(|[tag]| tag);
+        let word = || unsafe { Words::read(body) }.map(|[word]| word);
+        // SAFETY: as above.
+        let action = || unsafe { Words::read(body) }.and_then(decode_action);
         let flow = || {
             let flow = Flow::ALL.get(usize::from(id as u8)).copied();
             flow.ok_or_else(|| error!(Protocol, "a frame names the unknown flow {}", id as u8))
@@ -269,7 +312,7 @@ impl Control {
             kind::ACCEPT => Self::Accept,
             kind::REJECT => Self::Reject,
             kind::ABORT => Self::Abort { failed: flag },
-            kind::ANNOUNCE => Self::Announce { id, len: first, tag: tag()? },
+            kind::ANNOUNCE => Self::Announce { id, len: first, tag: word()? },
             kind::READY => {
                 Self::Ready { id, len: first, target: (body.len > 0).then(remote).transpose()? }
             }
@@ -290,7 +333,30 @@ impl Control {
             kind::CLOSING => Self::Closing { both: flag },
             kind::END => Self::End,
             kind::END_ACK => Self::EndAck,
+            kind::GET => Self::Get { token: id, offset: first, len: word()? as usize },
+            kind::ATOMIC => Self::Atomic { token: id, offset: first, action: action()? },
+            kind::SYNC => Self::Sync,
+            kind::ANSWER => Self::Answer { refusal: decode_refusal(first as u8)?, value: id },
             unknown => return Err(error!(Protocol, "a frame has the unknown kind {unknown}")),
         })
+    }
+}
+
+fn decode_action([what, operand, expected]: [u64; 3]) -> Result<Action> {
+    let operator = *(Operator::ALL.get(usize::from(what as u8)))
+        .ok_or_else(|| error!(Protocol, "a frame names the unknown atomic {}", what as u8))?;
+    Ok(Action {
+        operator,
+        wide: what >> 8 & 1 != 0,
+        fetches: what >> 9 & 1 != 0,
+        operand,
+        expected,
+    })
+}
+
+fn decode_refusal(code: u8) -> Result<Option<Refusal>> {
+    match Refusal::ALL.into_iter().find(|&it| it as u8 == code) {
+        None if code != 0 => Err(error!(Protocol, "a frame names the unknown refusal {code}")),
+        refusal => Ok(refusal),
     }
 }

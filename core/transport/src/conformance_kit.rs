@@ -76,6 +76,7 @@ pub fn shm_parts(pools: [&PoolMemory; 2]) -> [Parts; 2] {
         segment,
         peer_pool: shm::map_peer_pool(&peer_pool.fd, &KnownPools::default()).unwrap(),
         peer_pid: reachable.then_some(pid),
+        neighbour: None,
         both_enlisted: barrier::enlist(),
     })
 }
@@ -104,7 +105,7 @@ impl End {
     }
 
     pub fn own() -> Self {
-        Self::new(crate::own_lane(), Epoll::new().unwrap().into(), None)
+        Self::new(crate::own_lane(1), Epoll::new().unwrap().into(), None)
     }
 
     pub fn shm(parts: Parts, pool: &Rc<RefCell<Pool>>) -> Self {

@@ -142,6 +142,16 @@ pub trait Lane {
     /// [`shut`](Self::shut) returns true.
     unsafe fn place(&mut self, _to: Span) {}
 
+    /// Whether a placed body is written only during [`recv`](Self::recv), and can be
+    /// [unplaced](Self::unplace).
+    fn can_unplace(&self) -> bool {
+        false
+    }
+
+    /// Frees the memory of a placing at once. The rest of the body is dropped, and the frame still
+    /// arrives as placed.
+    fn unplace(&mut self) {}
+
     /// Ends the validity of every body received so far, and gives their room back to the peer.
     fn release(&mut self);
 
@@ -164,6 +174,20 @@ pub trait Lane {
     fn direct(&mut self) -> Option<&mut dyn Direct> {
         None
     }
+
+    /// The peer, if its allocations may be mapped. `None` from the wake-up that tells of its end.
+    fn neighbour(&self) -> Option<Neighbour> {
+        None
+    }
+}
+
+/// A peer on this host whose process we can see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Neighbour {
+    /// The id of its context.
+    pub context: u64,
+    /// Its process, as our PID namespace numbers it.
+    pub pid: i32,
 }
 
 /// How a peer names memory that was exposed to it.
@@ -186,7 +210,7 @@ pub enum Direction {
 
 /// Copies straight between our memory and the peer's. Any call may fail without failing the lane.
 pub trait Direct {
-    /// Registers `span`, sets its region, and lets the peer reach it.
+    /// Registers `span` unless its region covers it, sets its region, and lets the peer reach it.
     ///
     /// # Safety
     /// The memory must stay valid until [`conceal`](Self::conceal), or until [`Lane::shut`]

@@ -27,17 +27,19 @@ pub use attributes::{Attributes, DomainAttributes};
 pub use connect::{
     Address, Device, Link, News, Path, WIRE_VERSION, Wakeup, decode_handshake, devices,
 };
-pub use lane::{Body, Direct, Direction, Frame, Head, Lane, Remote, Sent, Ticket, WHOLE_FRAME};
-pub use memory::{Bytes, MemoryType, Region, Span};
+pub use lane::{Body, Direct, Direction, Frame, Head, Lane, Remote, Sent, Ticket};
+pub use lane::{Neighbour, WHOLE_FRAME};
+pub use memory::{Bytes, MemoryType, RegionId, Span};
 pub use port::Port;
 pub use service::Service;
+pub use shm::{Allocation, Label, Locator, View};
 #[doc(hidden)]
 pub use {shm::fuzz_shm_records, tcp::fuzz_tcp_frames};
 
 /// Every transport, fastest first.
 pub const TRANSPORTS: [&Attributes; 3] = [&own::ATTRIBUTES, &shm::ATTRIBUTES, &tcp::ATTRIBUTES];
 
-/// A lane whose frames come back to itself.
-pub fn own_lane() -> Box<dyn Lane> {
-    Box::<own::OwnLane>::default()
+/// A lane whose frames come back to itself, for a worker of the context with this id.
+pub fn own_lane(context: u64) -> Box<dyn Lane> {
+    Box::new(own::OwnLane::new(context))
 }

@@ -15,9 +15,9 @@ pub enum MemoryType {
     Host,
 }
 
-/// A memory domain's name for a registration.
+/// Names a registration: one of the program's regions, or a memory domain's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Region(pub NonZeroU64);
+pub struct RegionId(pub NonZeroU64);
 
 /// A run of an operation's memory.
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +27,7 @@ pub struct Span {
     /// How many bytes.
     pub len: usize,
     /// The registration that covers them, if any.
-    pub region: Option<Region>,
+    pub region: Option<RegionId>,
     /// Where they live.
     pub memory: MemoryType,
 }
@@ -108,6 +108,30 @@ impl Bytes {
                 self.copy_long(to);
             } else if len != 0 {
                 ptr::copy_nonoverlapping(addr, to, len);
+            }
+        }
+    }
+
+    /// As [`copy_to`](Self::copy_to), but 1, 2, 4 or 8 bytes are one load and one store. A word that
+    /// another process watches is then neither torn nor written twice.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub unsafe fn copy_once(self, to: *mut u8) {
+        #[inline(always)]
+        unsafe fn word<T>(from: *const u8, to: *mut u8) {
+            // SAFETY: the caller vouches for both sides.
+            unsafe { to.cast::<T>().write_unaligned(from.cast::<T>().read_unaligned()) }
+        }
+        // SAFETY: each arm moves exactly the bytes.
+        unsafe {
+            match self.len {
+                8 => word::<u64>(self.addr, to),
+                9.. => self.copy_to(to),
+                4 => word::<u32>(self.addr, to),
+                2 => word::<u16>(self.addr, to),
+                len => (0..len).for_each(|at| word::<u8>(self.addr.add(at), to.add(at))),
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The `self` transport: a worker's lane to itself.
 
 use crate::{Attributes, Body, Bytes, Direct, Direction, DomainAttributes, Frame, Head, Lane};
-use crate::{Remote, Sent, Span};
+use crate::{Neighbour, Remote, Sent, Span};
 use plait_base::Result;
 use std::mem;
 
@@ -24,8 +24,8 @@ pub(crate) const ATTRIBUTES: Attributes = Attributes {
 const BATCH_BYTES: usize = 64 << 10;
 
 /// Frames are appended to one batch while the other is read, so a lent body never moves.
-#[derive(Default)]
 pub(crate) struct OwnLane {
+    own: Neighbour,
     writing: Batch,
     reading: Batch,
     /// How many frames, and how many of their bytes, have been read.
@@ -36,6 +36,13 @@ pub(crate) struct OwnLane {
 struct Batch {
     frames: Vec<(Head, usize)>,
     bytes: Vec<u8>,
+}
+
+impl OwnLane {
+    pub fn new(context: u64) -> Self {
+        let own = Neighbour { context, pid: std::process::id() as i32 };
+        Self { own, writing: Batch::default(), reading: Batch::default(), read: (0, 0) }
+    }
 }
 
 impl Lane for OwnLane {
@@ -84,6 +91,10 @@ impl Lane for OwnLane {
 
     fn direct(&mut self) -> Option<&mut dyn Direct> {
         Some(self)
+    }
+
+    fn neighbour(&self) -> Option<Neighbour> {
+        Some(self.own)
     }
 }
 

@@ -38,9 +38,9 @@ impl Port {
         epoll.add(&mailbox.bell, BELL, false)?;
         epoll.add(&alarm, ALARM, false)?;
         let id = u64::from_ne_bytes(os::random()?);
-        let (values, enlisted, theirs) =
-            (service.values.clone(), service.enlisted, mailbox.clone());
-        call(&service, move || Hub::open(id, values, enlisted, theirs))??;
+        let (values, identity, theirs) =
+            (service.values.clone(), service.identity, mailbox.clone());
+        call(&service, move || Hub::open(id, values, identity, theirs))??;
         let buffers = Rc::default();
         Ok(Self { id, mailbox, epoll, alarm, address: None, pool: None, buffers, service })
     }
@@ -48,6 +48,11 @@ impl Port {
     /// The worker's random id.
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    /// The random id of the worker's context.
+    pub fn context_id(&self) -> u64 {
+        self.service.context_id()
     }
 
     /// The worker's address. The first call binds its sockets.

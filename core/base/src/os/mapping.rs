@@ -21,10 +21,13 @@ unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}
 
+fn failed(cause: rustix::io::Errno) -> Error {
+    Error::os("create shared memory", cause)
+}
+
 impl Mapping {
-    /// Makes `len` zeroed, writable bytes, and the descriptor by which peers map them.
-    pub fn create(name: &str, len: usize, peers_write: bool) -> Result<(Self, Fd)> {
-        let failed = |cause| Error::os("create shared memory", cause);
+    /// Makes a memfd of `len` zeroed bytes that can be sealed, with any further `flags`.
+    pub fn file(name: &str, len: usize, flags: MemfdFlags) -> Result<Fd> {
         // Growing a file past this limit raises SIGXFSZ, which would end the process.
         let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
         if let Some(limit) = limit.filter(|&limit| limit < len as u64) {
@@ -33,9 +36,14 @@ impl Mapping {
                 "cannot create {len} bytes of shared memory: files are limited to {limit} (ulimit -f)"
             ));
         }
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let flags = flags | MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let fd = Fd::open(|| fs::memfd_create(name, flags)).map_err(failed)?;
-        fs::ftruncate(&fd, len as u64).map_err(failed)?;
+        fs::ftruncate(&fd, len as u64).map_err(failed).map(|()| fd)
+    }
+
+    /// Makes `len` zeroed, writable bytes, and the descriptor by which peers map them.
+    pub fn create(name: &str, len: usize, peers_write: bool) -> Result<(Self, Fd)> {
+        let fd = Self::file(name, len, MemfdFlags::empty())?;
         let mapping = Self::map(&fd, len, true)?;
         if !peers_write {
             // Kernels before 5.1 lack this seal; peers still map the memory read-only there.

@@ -3,10 +3,12 @@
 pub mod barrier;
 mod fork;
 mod mapping;
+mod pages;
 mod poll;
 
 pub use fork::{Fd, ForkGuard, Lineage};
 pub use mapping::Mapping;
+pub use pages::Pages;
 pub use poll::{Alarm, Bell, Epoll};
 
 use crate::{Error, Result};

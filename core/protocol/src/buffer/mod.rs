@@ -5,13 +5,15 @@ mod parts;
 
 pub use packed::{Pack, Unpack};
 
+use crate::memory::Backing;
 use packed::{Packing, Unpacking};
 use parts::Parts;
 use plait_base::{Error, Result, error};
-use plait_transport::{Body, Bytes, Span};
+use plait_transport::{Body, Bytes, RegionId, Span};
 use std::any::Any;
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::{ptr, slice};
 
@@ -41,6 +43,12 @@ const SHARED: usize = 3;
 const PIECEWISE: usize = 4;
 /// Plus the vector's capacity.
 const VEC: usize = 5;
+/// Plus half the address of a region's [`Backing`], of which the buffer holds a count.
+const REGION: usize = 1 << 63;
+
+fn backing(shape: usize) -> *const Backing {
+    ptr::with_exposed_provenance(shape << 1)
+}
 
 enum Piecewise {
     Parts(Parts),
@@ -59,7 +67,8 @@ impl Buffer {
     ///
     /// # Safety
     /// While an operation has the buffer, the `len` bytes at `addr` must stay readable from any
-    /// thread. An operation has it until it completes or its worker has been dropped.
+    /// thread. An operation has it until it completes or its worker has been dropped. A
+    /// [`Region`](crate::Region) has it until that and all its buffers have been dropped.
     #[inline]
     pub const unsafe fn from_raw(addr: *const u8, len: usize) -> Self {
         Self { addr: addr.cast_mut(), len, shape: RAW }
@@ -68,7 +77,7 @@ impl Buffer {
     /// Memory that the caller keeps, for receiving or sending.
     ///
     /// # Safety
-    /// As for [`from_raw`](Self::from_raw); and while a receive has the buffer, the bytes must stay
+    /// As for [`from_raw`](Self::from_raw); and while a receive, a get or a region has the buffer, the bytes must stay
     /// writable, and no reference to them may be used.
     #[inline]
     pub const unsafe fn from_raw_mut(addr: *mut u8, len: usize) -> Self {
@@ -93,6 +102,17 @@ impl Buffer {
         Self::boxed(sink.capacity(), Piecewise::Unpack(Unpacking::new(Box::new(sink))))
     }
 
+    pub(crate) fn in_region(addr: *mut u8, len: usize, backing: Arc<Backing>) -> Self {
+        Self { addr, len, shape: REGION | Arc::into_raw(backing).expose_provenance() >> 1 }
+    }
+
+    /// The region that the buffer was cut from.
+    #[inline(always)]
+    fn region(&self) -> Option<&Backing> {
+        // SAFETY: this shape holds a count of the backing.
+        (self.shape >= REGION).then(|| unsafe { &*backing(self.shape) })
+    }
+
     fn boxed(len: usize, piecewise: Piecewise) -> Self {
         Self { addr: Box::into_raw(Box::new(piecewise)).cast(), len, shape: PIECEWISE }
     }
@@ -109,10 +129,10 @@ impl Buffer {
         self.len == 0
     }
 
-    /// The bytes, unless the buffer is raw, in parts or packed.
+    /// The bytes, unless the buffer is raw, in a region, in parts or packed.
     #[inline]
     pub fn as_slice(&self) -> Option<&[u8]> {
-        let is_slice = matches!(self.shape, STATIC | SHARED | VEC..);
+        let is_slice = matches!(self.shape, STATIC | SHARED | VEC..REGION);
         // SAFETY: these shapes were made from a slice that lives as long as the buffer.
         is_slice.then(|| unsafe { slice::from_raw_parts(self.addr, self.len) })
     }
@@ -120,10 +140,10 @@ impl Buffer {
     /// The vector that the buffer was made from; the buffer itself if it was made otherwise.
     #[inline]
     pub fn into_vec(self) -> Result<Vec<u8>, Self> {
-        let Some(capacity) = self.shape.checked_sub(VEC) else { return Err(self) };
+        let shape @ VEC..REGION = self.shape else { return Err(self) };
         let this = ManuallyDrop::new(self);
         // SAFETY: these are the parts of a vector, which the buffer no longer owns.
-        Ok(unsafe { Vec::from_raw_parts(this.addr, this.len, capacity) })
+        Ok(unsafe { Vec::from_raw_parts(this.addr, this.len, shape - VEC) })
     }
 
     /// The parts that the buffer was made from, or else itself as the only part.
@@ -164,12 +184,20 @@ impl Buffer {
     /// The memory, if it is one run.
     #[inline(always)]
     pub(crate) fn span(&self) -> Option<Span> {
-        (self.shape != PIECEWISE).then(|| Span::host(self.addr, self.len))
+        let region = NonZeroU64::new(self.shape as u64).filter(|_| self.shape >= REGION);
+        let span = Span { region: region.map(RegionId), ..Span::host(self.addr, self.len) };
+        (self.shape != PIECEWISE).then_some(span)
     }
 
     /// Whether the memory would outlive the buffer if the buffer were leaked.
     pub(crate) fn is_owned(&self) -> bool {
-        !matches!(self.shape, RAW | RAW_MUT)
+        self.region().map_or(!matches!(self.shape, RAW | RAW_MUT), Backing::is_owned)
+    }
+
+    /// Whether it is one run of writable memory.
+    #[inline(always)]
+    pub(crate) fn is_plain_room(&self) -> bool {
+        matches!(self.shape, RAW_MUT | VEC..REGION) || self.region().is_some_and(|it| it.writable)
     }
 
     /// Readies the buffer for a send.
@@ -193,7 +221,7 @@ impl Buffer {
         fn read_only() -> Error {
             error!(InvalidInput, "cannot receive into a buffer that is for sending")
         }
-        if matches!(self.shape, RAW_MUT | VEC..) {
+        if self.is_plain_room() {
             return Ok(());
         }
         match self.piecewise() {
@@ -249,6 +277,7 @@ impl Drop for Buffer {
                 match shape {
                     SHARED => drop(Arc::from_raw(ptr::slice_from_raw_parts(addr, len))),
                     PIECEWISE => drop(Box::<Piecewise>::from_raw(addr.cast())),
+                    REGION.. => drop(Arc::from_raw(backing(shape))),
                     _ => drop(Vec::from_raw_parts(addr, len, shape - VEC)),
                 }
             }

@@ -3,7 +3,7 @@
 //! Only the receiver knows whether a send that has started is matched, so it is asked. If it does
 //! not answer within the grace time, the sender withdraws the message on its own.
 
-use super::{failure, pump};
+use super::{access, failure, pump};
 use crate::peer::{Peer, Peers};
 use crate::request::{Parting, Slot, State};
 use crate::shared::Shared;
@@ -19,6 +19,10 @@ pub fn cancel_any(shared: &mut Shared, peers: &mut Peers, slot: Slot, why: Error
             shared.posted.remove(&mut shared.requests, slot);
             shared.requests.fail(slot, why);
         }
+        None if request.state == State::Gathering => {
+            shared.requests[slot].error.get_or_insert(why);
+            shared.requests.complete(slot);
+        }
         None => {}
     }
 }
@@ -31,7 +35,7 @@ pub fn cancel(shared: &mut Shared, peer: &mut Peer, slot: Slot, why: Error) {
         return;
     }
     match request.state {
-        State::Free | State::Done | State::Reported => return,
+        State::Free | State::Done | State::Reported | State::Gathering => return,
         State::Posted => {
             peer.inbox.posted.remove(requests, slot);
             shared.posted.remove(requests, slot);
@@ -56,6 +60,9 @@ pub fn cancel(shared: &mut Shared, peer: &mut Peer, slot: Slot, why: Error) {
         State::Filling => return request.canceling = Some(why),
         // What is left completes as soon as the lane lets go of it.
         _ if peer.is_over() => return,
+        State::Accessing | State::Asking | State::Confirming => {
+            access::cancel(shared, peer, slot, why);
+        }
         State::Queued(Flow::Stream) if request.len > 0 => {
             request.error.get_or_insert(why);
             peer.outbox.queues[Flow::Stream as usize].remove(requests, slot);

@@ -1,6 +1,6 @@
 //! The graceful end of an endpoint: each direction drains, says `End`, and hears `EndAck`.
 
-use super::{cancel, failure, pump, stream, violation};
+use super::{access, cancel, failure, pump, stream, violation};
 use crate::peer::{Peer, Peers, Phase, Role};
 use crate::request::{Parting, State};
 use crate::shared::{Pending, Shared};
@@ -90,6 +90,7 @@ fn give_up_announced(shared: &mut Shared, peer: &mut Peer) {
         sends.sort_unstable();
         let why = peer_closed();
         sends.into_iter().for_each(|(_, slot)| cancel::cancel(shared, peer, slot, why.clone()));
+        access::give_up(shared, peer);
     }
 }
 
@@ -115,6 +116,8 @@ pub fn on_end(shared: &mut Shared, peer: &mut Peer) -> Result<()> {
     end_receives(shared, peer, &why);
     peer.ending.ended = Some(why);
     peer.inbox.windows.iter_mut().for_each(|window| window.retire(&mut shared.budget));
+    // It ends with questions unanswered only if it has given them up.
+    peer.target.owed.clear();
     peer.outlet.control(Control::EndAck);
     if !peer.ending.released {
         shared.notices.push_back(Pending::Closed(peer.endpoint));
@@ -124,11 +127,18 @@ pub fn on_end(shared: &mut Shared, peer: &mut Peer) -> Result<()> {
 
 /// Takes an endpoint that sends no more as far towards its end as it can go.
 pub fn advance(shared: &mut Shared, peer: &mut Peer) {
+    let (origin, gives_up) = (&peer.origin, peer.ending.gives_up());
+    if origin.unsynced && origin.queue.is_empty() && !gives_up && !peer.ending.end_sent {
+        access::sync(peer, shared.next_order());
+    }
+    let origin = &peer.origin;
+    let confirmed = origin.queue.is_empty() && origin.awaited.is_empty() && !origin.unsynced;
     let (outbox, outlet, ending) = (&peer.outbox, &mut peer.outlet, &mut peer.ending);
     if !ending.end_sent {
         let drained = outbox.queues.iter().all(|queue| queue.is_empty())
             && outbox.partial.is_none()
-            && outbox.transfers.is_empty();
+            && outbox.transfers.is_empty()
+            && (confirmed || gives_up);
         ending.end_sent = drained && outlet.try_control(Control::End);
     }
     let settled = outlet.is_settled() && outlet.waiting_controls() == 0;
@@ -143,7 +153,8 @@ pub fn complete_waiters(shared: &mut Shared, peer: &mut Peer) {
     while let Some(slot) = peer.ending.waiters.pop(&mut shared.requests) {
         let request = &mut shared.requests[slot];
         if request.state != State::Ending(Parting::Abort) {
-            request.error = peer.ending.failure.clone();
+            request.error = peer.ending.failure.clone().or_else(|| peer.origin.refusal.take());
+            (peer.origin.touched, peer.origin.lost) = (false, false);
         }
         shared.requests.complete(slot);
     }

@@ -1,7 +1,8 @@
 //! The last moments of a connection, whether it failed or ended gracefully.
 
-use super::{eager, ending, pump};
+use super::{eager, ending, flush, pump};
 use crate::peer::{Peer, Phase};
+use crate::request::{Slot, State};
 use crate::shared::{Pending, Shared};
 use crate::wire::Flow;
 use plait_base::{Error, ErrorKind};
@@ -34,6 +35,7 @@ fn die(shared: &mut Shared, peer: &mut Peer, why: Error) {
     pump::complete_ticketed(shared, peer);
     (peer.phase, peer.outlet.open) = (Phase::Dying, false);
     peer.stop(why.clone());
+    peer.origin.lost = peer.origin.touched || !peer.origin.is_quiet();
     peer.ending.ended.get_or_insert_with(|| why.clone());
     peer.inbox.windows.iter_mut().for_each(|window| window.retire(&mut shared.budget));
     shared.schedule.heat(peer);
@@ -61,17 +63,22 @@ pub fn bury(shared: &mut Shared, peer: &mut Peer) {
         peer.outlet.conceal(span);
     }
     slots.extend(outbox.partial.take());
+    slots.extend(peer.origin.take_requests());
     let [tags, actives, _] = &mut outbox.queues;
     for list in [&mut outbox.ticketed, tags, actives, &mut outbox.flushes] {
         slots.extend(std::iter::from_fn(|| list.pop(requests)));
     }
     slots.sort_by_key(|&slot| requests[slot].order);
-    slots.into_iter().for_each(|slot| requests.fail(slot, why.clone()));
+    let is_flush =
+        |&slot: &Slot| matches!(requests[slot].state, State::Confirming | State::Flushing);
+    peer.origin.lost &= !slots.iter().any(is_flush);
+    slots.into_iter().for_each(|slot| flush::fail(requests, slot, why.clone()));
     while let Some(slot) = outbox.queues[Flow::Stream as usize].pop(requests) {
         requests.cut_short(slot, why.clone());
     }
     outbox.supplying.clear();
     inbox.reading.clear();
+    (peer.origin.awaited, peer.target) = Default::default();
 
     let lane = peer.outlet.detach();
     if std::mem::take(&mut peer.lending) {

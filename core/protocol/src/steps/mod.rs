@@ -1,15 +1,19 @@
 //! The steps of the protocol: functions over one peer and the parts that all peers share.
 
+pub mod access;
+pub mod answers;
 pub mod cancel;
 pub mod demand;
 pub mod eager;
 pub mod ending;
 pub mod failure;
+pub mod flush;
 pub mod notify;
 pub mod poll;
 pub mod post;
 pub mod pump;
 pub mod receive;
+pub mod serve;
 pub mod stream;
 pub mod submit;
 pub mod supply;

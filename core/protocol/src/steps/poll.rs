@@ -104,7 +104,7 @@ fn push(shared: &mut Shared, peer: &mut Peer) -> bool {
     let before = (peer.outlet.moves, peer.outlet.finished, peer.again);
     pump::push(shared, peer);
     // A frame or a copy of bulk data takes long, and the worker must not forget its other lanes.
-    shared.schedule.effort += peer.outlet.moves.saturating_sub(before.0) * MOVE_NS;
+    shared.schedule.effort += (peer.outlet.moves - before.0) * MOVE_NS;
     before != (peer.outlet.moves, peer.outlet.finished, false)
 }
 

@@ -1,6 +1,6 @@
 //! Moves queued sends into the lane as room and credit allow, and completes those that are out.
 
-use super::{demand, ending, stream, supply};
+use super::{access, demand, ending, flush, serve, stream, supply};
 use crate::Delivery;
 use crate::peer::Peer;
 use crate::request::{Request, Slot, State};
@@ -8,7 +8,10 @@ use crate::shared::Shared;
 use crate::wire::{ANNOUNCEMENT, Control, Flow, MAX_ANNOUNCED, MAX_EAGER};
 use crate::wire::{MESSAGE_COST, MIN_WINDOW, Packet, Words};
 use plait_base::Result;
-use plait_transport::{Body, Bytes, Span, Ticket};
+use plait_transport::{Body, Bytes, Span};
+
+/// The three flows, matched transfers, one-sided operations, and the answers to those of the peer.
+const SOURCES: usize = 6;
 
 /// Does all the work for a peer that needs no further frame from it.
 #[inline(never)]
@@ -19,17 +22,20 @@ pub fn push(shared: &mut Shared, peer: &mut Peer) {
     }
     if peer.outlet.retry() {
         peer.outbox.turn += 1;
-        for source in peer.outbox.turn..peer.outbox.turn + 4 {
-            match Flow::ALL.get(source % 4) {
-                Some(&flow) => pump_flow(shared, peer, flow),
-                None => supply::pump(shared, peer),
+        for source in peer.outbox.turn..peer.outbox.turn + SOURCES {
+            match source % SOURCES {
+                flow @ 0..3 => pump_flow(shared, peer, Flow::ALL[flow]),
+                3 => supply::pump(shared, peer),
+                4 if !peer.origin.queue.is_empty() => access::pump(shared, peer),
+                5 if !peer.target.owed.is_empty() => serve::pump(shared, peer),
+                _ => {}
             }
         }
     }
     peer.outlet.flush();
     demand::read(shared, peer);
     complete_ticketed(shared, peer);
-    complete_flushes(shared, peer);
+    flush::complete(shared, peer);
     if peer.ending.stopped.is_some() {
         ending::advance(shared, peer);
     }
@@ -206,36 +212,6 @@ pub fn complete_ticketed(shared: &mut Shared, peer: &mut Peer) {
         outbox.ticketed.first().filter(|&slot| shared.requests[slot].mark <= finished)
     {
         outbox.ticketed.remove(&mut shared.requests, slot);
-        shared.requests.complete(slot);
-    }
-}
-
-/// The mark of a flush while sends that came before it are still queued.
-const NO_TICKET: Ticket = Ticket::MAX;
-
-pub fn start_flush(shared: &mut Shared, peer: &mut Peer, slot: Slot) {
-    let order = shared.next_order();
-    let request = &mut shared.requests[slot];
-    (request.order, request.mark) = (order, NO_TICKET);
-    peer.outbox.flushes.push(&mut shared.requests, slot);
-    shared.engage(peer);
-    push(shared, peer);
-}
-
-fn complete_flushes(shared: &mut Shared, peer: &mut Peer) {
-    let outbox = &mut peer.outbox;
-    while let Some(slot) = outbox.flushes.first().filter(|_| peer.outlet.open) {
-        let mut unsent =
-            outbox.queues.iter().filter_map(|queue| queue.first()).chain(outbox.partial);
-        if unsent.any(|send| shared.requests[send].order < shared.requests[slot].order) {
-            return;
-        }
-        let ticket = &mut shared.requests[slot].mark;
-        *ticket = peer.outlet.issued.min(*ticket);
-        if *ticket > peer.outlet.finished {
-            return;
-        }
-        outbox.flushes.remove(&mut shared.requests, slot);
         shared.requests.complete(slot);
     }
 }

@@ -1,7 +1,8 @@
 //! Reads a batch of frames from a lane, and passes each to its step.
 
 use super::eager::{self, Label};
-use super::{demand, ending, failure, stream, supply, violation};
+use super::serve::{self, Part};
+use super::{answers, demand, ending, failure, stream, supply, violation};
 use crate::peer::{Peer, Role};
 use crate::shared::Shared;
 use crate::wire::{Control, Flow, MAX_ANNOUNCED, Packet};
@@ -20,7 +21,14 @@ const MAX_WAITING_CONTROLS: usize = 8 * MAX_ANNOUNCED;
 /// Returns whether anything arrived.
 #[inline(always)]
 pub fn receive(shared: &mut Shared, peer: &mut Peer) -> bool {
-    match batch(shared, peer) {
+    if peer.target.placing.is_some() {
+        serve::resume_placing(shared, peer);
+    }
+    let outcome = batch(shared, peer);
+    if peer.target.placing.is_some() {
+        shared.visitor.leave();
+    }
+    match outcome {
         Ok(0) => return false,
         Ok(weight) => shared.schedule.effort += weight as u64 / 128,
         Err(error) => failure::fail(shared, peer, error),
@@ -77,6 +85,12 @@ unsafe fn on_other(shared: &mut Shared, peer: &mut Peer, head: Head, body: Bytes
             Packet::Data { id, offset } => {
                 demand::on_data(shared, peer, id, offset, Frame::whole(head, body)).map(|()| false)
             }
+            Packet::Put { token, offset } => {
+                serve::on_put(shared, peer, token, offset, body).map(|()| false)
+            }
+            Packet::Reply { offset } => {
+                answers::on_reply(shared, peer, offset, Frame::whole(head, body)).map(|()| false)
+            }
             Packet::Control(control) => {
                 on_control(shared, peer, control).map(|()| shared.repost.is_some())
             }
@@ -86,15 +100,29 @@ unsafe fn on_other(shared: &mut Shared, peer: &mut Peer, head: Head, body: Bytes
 
 #[inline(never)]
 fn on_offer(shared: &mut Shared, peer: &mut Peer, head: Head, len: usize) -> Result<()> {
-    Packet::data_of(head)
-        .map_or(Ok(()), |(id, offset)| demand::on_offer(shared, peer, id, offset, len))
+    match Packet::of(head) {
+        Some(Packet::Data { id, offset }) => demand::on_offer(shared, peer, id, offset, len),
+        Some(Packet::Put { token, offset }) => {
+            serve::on_offer(shared, peer, Part { token, offset, len })
+        }
+        Some(Packet::Reply { offset }) => answers::on_offer(shared, peer, offset, len),
+        _ => Ok(()),
+    }
 }
 
 #[inline(never)]
 fn on_placed(shared: &mut Shared, peer: &mut Peer, head: Head, len: usize) -> Result<()> {
-    let Some((id, offset)) = Packet::data_of(head) else { return Ok(()) };
+    let frame = Frame::placed(head, len);
     // SAFETY: the body of a placed frame is not read.
-    unsafe { demand::on_data(shared, peer, id, offset, Frame::placed(head, len)) }
+    unsafe {
+        match Packet::of(head) {
+            Some(Packet::Data { id, offset }) => demand::on_data(shared, peer, id, offset, frame)?,
+            Some(Packet::Put { .. }) => serve::on_placed(shared, peer),
+            Some(Packet::Reply { offset }) => answers::on_reply(shared, peer, offset, frame)?,
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 #[inline(never)]
@@ -139,6 +167,12 @@ fn on_control(shared: &mut Shared, peer: &mut Peer, control: Control) -> Result<
         Control::End => ending::on_end(shared, peer)?,
         Control::EndAck if peer.ending.end_sent => peer.ending.end_acked = true,
         Control::EndAck => return Err(violation("it acknowledged an end that was not sent")),
+        Control::Get { token, offset, len } => serve::on_get(peer, Part { token, offset, len })?,
+        Control::Atomic { token, offset, action } => {
+            serve::on_atomic(shared, peer, token, offset, action)?;
+        }
+        Control::Sync => serve::on_sync(peer)?,
+        Control::Answer { refusal, value } => answers::on_answer(shared, peer, refusal, value)?,
     }
     Ok(())
 }

@@ -220,7 +220,7 @@ pub fn feed(bytes: &[u8], tally: &mut Tally) {
     let (mut engine, clock) = script::engine(values, 0);
 
     let sound = engine.add_endpoint(Role::Paired);
-    engine.attach(sound, own_lane());
+    engine.attach(sound, own_lane(1));
     let awaited = engine.tag_recv(Filter::tag(SOUND).sent_by(sound), vec![0; 20_000].into());
     let awaited = awaited.pending().expect("nothing has been sent");
 

@@ -56,7 +56,16 @@ pub fn engine(values: Values, tail_bytes: u16) -> (Engine, Rc<Cell<u64>>) {
     let time = Rc::new(Cell::new(1));
     let clock = Rc::clone(&time);
     let clock = Box::new(move || clock.get());
-    (Engine::new(Config { values, seed: 0x0123_4567_89ab_cdef, tail_bytes, clock }), time)
+    (
+        Engine::new(Config {
+            values,
+            seed: 0x0123_4567_89ab_cdef,
+            tail_bytes,
+            regions: plait_protocol::Registry::new(1),
+            clock,
+        }),
+        time,
+    )
 }
 
 /// Makes progress until the engine would sleep.

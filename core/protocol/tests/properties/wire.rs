@@ -60,9 +60,10 @@ fn every_packet_is_read_as_it_was_written() {
         for packet in every_packet(&mut rng) {
             let (head, body) = encode(packet);
             assert_eq!(decode(head, &body), Ok(packet));
-            let data =
-                if let Packet::Data { id, offset } = packet { Some((id, offset)) } else { None };
-            assert_eq!(Packet::data_of(head), data);
+            assert_eq!(
+                Packet::of(head),
+                Some(packet).filter(|it| !matches!(it, Packet::Control(_)))
+            );
         }
     });
 }

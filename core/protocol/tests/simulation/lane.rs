@@ -5,7 +5,7 @@ use crate::coverage;
 use crate::link::{self, Arrival, End, Landing, Link, Work};
 use plait_base::{Result, error};
 use plait_protocol::wire::{Control, Flow, Packet};
-use plait_transport::{Attributes, Body, Bytes, Direct, Direction, Frame, Head, Lane, Region};
+use plait_transport::{Attributes, Body, Bytes, Direct, Direction, Frame, Head, Lane, RegionId};
 use plait_transport::{Remote, Sent, Span, Ticket, WHOLE_FRAME};
 use std::cell::RefCell;
 use std::mem;
@@ -41,7 +41,9 @@ fn tap(end: &mut End, packet: Packet, body_len: usize) {
             return end.arrivals.push(Arrival { flow: Flow::Stream, label: 0, len: body_len });
         }
         Packet::Control(Control::Abort { .. }) => end.partial = None,
-        Packet::Data { .. } | Packet::Control(_) => return,
+        Packet::Data { .. } | Packet::Put { .. } | Packet::Reply { .. } | Packet::Control(_) => {
+            return;
+        }
     }
     let whole = end.partial.take_if(|(_, missing)| {
         *missing -= body_len;
@@ -195,7 +197,7 @@ impl Direct for SimLane {
         }
         let key = self.next_key;
         self.next_key = key.saturating_add(1);
-        span.region = Some(Region(key));
+        span.region = Some(RegionId(key));
         link.ends[self.side].exposed.insert(key.get(), *span);
         Ok(Remote { addr: span.addr.addr() as u64, key: key.get() })
     }

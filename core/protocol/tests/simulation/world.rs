@@ -63,7 +63,13 @@ fn node(rng: &mut Rng, clock: Rc<Cell<Nanos>>) -> Node {
     let budget = values.eager_budget as usize;
     let clock = Box::new(move || clock.get());
     Node {
-        engine: Some(Engine::new(Config { values, seed: rng.word(), tail_bytes: 0, clock })),
+        engine: Some(Engine::new(Config {
+            values,
+            seed: rng.word(),
+            tail_bytes: 0,
+            regions: plait_protocol::Registry::new(1),
+            clock,
+        })),
         budget,
         asleep: false,
         busy_until: 0,

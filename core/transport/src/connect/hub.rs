@@ -9,7 +9,7 @@ use super::sharing::Sharing;
 use super::socket::{self, Candidate};
 use super::spare::Spare;
 use super::{Secret, devices, dial, pair};
-use crate::service::{Task, TaskSet};
+use crate::service::{Identity, Task, TaskSet};
 use plait_base::os::{self, Fd};
 use plait_base::settings::Values;
 use plait_base::{ErrorKind, Result, error};
@@ -37,12 +37,12 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn open(id: u64, values: Values, enlisted: bool, mailbox: Arc<Mailbox>) -> Result<()> {
+    pub fn open(id: u64, values: Values, identity: Identity, mailbox: Arc<Mailbox>) -> Result<()> {
         let local = Rc::new(Local {
             id,
             token: os::random()?,
             host: LazyCell::new(Host::current),
-            sharing: Sharing::new(id, &values, enlisted)?,
+            sharing: Sharing::new(id, &values, identity)?,
             values,
             mailbox,
             claims: Default::default(),

@@ -52,6 +52,8 @@ pub struct Invitation {
 /// What each side of a shared-memory lane tells the other.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Terms {
+    /// The id of its context, which the keys of its regions name.
+    pub context: u64,
     pub enlisted: bool,
     pub probe: Result<Probe, String>,
 }
@@ -200,6 +202,7 @@ impl Target {
 impl Terms {
     fn read(body: &mut Reader) -> Option<Self> {
         Some(Self {
+            context: body.u64()?,
             enlisted: body.flag()?,
             probe: body
                 .or_reason(|body| Some(Probe { addr: body.u64()?, bytes: body.array()? }))?,
@@ -207,7 +210,8 @@ impl Terms {
     }
 
     fn write<'w>(&self, out: &'w mut Writer) -> &'w mut Writer {
-        out.flag(self.enlisted)
+        out.u64(self.context)
+            .flag(self.enlisted)
             .or_reason(&self.probe, |out, probe| out.u64(probe.addr).bytes(&probe.bytes))
     }
 }

@@ -5,6 +5,8 @@ use super::link::{Ends, Link, Route};
 use super::local::Side;
 use super::message::{Probe, Terms};
 use super::socket;
+use crate::Neighbour;
+use crate::service::Identity;
 use crate::shm::{self, KnownPools, PoolMemory, Segment};
 use plait_base::os::{self, Fd, Mapping};
 use plait_base::settings::{DirectCopy, Values};
@@ -19,7 +21,7 @@ thread_local! {
 /// What a port shares with its local peers.
 pub struct Sharing {
     port: u64,
-    enlisted: bool,
+    identity: Identity,
     /// Random, so that no other process has the same bytes at that address. `None` if direct
     /// copies are off.
     probe: Option<Box<Secret>>,
@@ -37,14 +39,14 @@ pub struct Approach<'a> {
 /// What was learnt from the peer's terms.
 pub struct Findings {
     peer_pool: Arc<Mapping>,
-    peer_enlisted: bool,
+    peer: Identity,
     pub direct_copy: Result<(), String>,
 }
 
 impl Sharing {
-    pub fn new(port: u64, values: &Values, enlisted: bool) -> Result<Self> {
+    pub fn new(port: u64, values: &Values, identity: Identity) -> Result<Self> {
         let probe = (values.direct_copy != DirectCopy::Off).then(os::random).transpose()?;
-        Ok(Self { port, enlisted, probe: probe.map(Box::new), pool: OnceCell::new() })
+        Ok(Self { port, identity, probe: probe.map(Box::new), pool: OnceCell::new() })
     }
 
     /// Checks that the process behind a Unix socket may share our memory, and makes our pool.
@@ -71,7 +73,8 @@ impl Sharing {
 impl Approach<'_> {
     /// Our terms, given what is known so far against direct copies.
     pub fn terms(&self, direct_copy: Result<(), String>) -> Terms {
-        Terms { enlisted: self.sharing.enlisted, probe: direct_copy.and_then(|()| self.probe()) }
+        let Identity { context, enlisted } = self.sharing.identity;
+        Terms { context, enlisted, probe: direct_copy.and_then(|()| self.probe()) }
     }
 
     fn probe(&self) -> Result<Probe, String> {
@@ -95,7 +98,8 @@ impl Approach<'_> {
             shm::probe(self.peer_pid, theirs.addr, theirs.bytes)
                 .map_err(|cause| self.side.failed(cause).to_string())
         });
-        Ok(Findings { peer_pool, peer_enlisted: terms.enlisted, direct_copy })
+        let peer = Identity { context: terms.context, enlisted: terms.enlisted };
+        Ok(Findings { peer_pool, peer, direct_copy })
     }
 
     pub fn link(self, socket: Fd, segment: Segment, found: Findings, route: Option<Route>) -> Link {
@@ -104,7 +108,9 @@ impl Approach<'_> {
             segment,
             peer_pool: found.peer_pool,
             peer_pid: found.direct_copy.is_ok().then_some(self.peer_pid),
-            both_enlisted: self.sharing.enlisted && found.peer_enlisted,
+            neighbour: (self.peer_pid > 0)
+                .then_some(Neighbour { context: found.peer.context, pid: self.peer_pid }),
+            both_enlisted: self.sharing.identity.enlisted && found.peer.enlisted,
         };
         let ends = Ends::Shm { parts, pool: self.pool, port: self.sharing.port };
         Link::shm(ends, route, found.direct_copy.err())

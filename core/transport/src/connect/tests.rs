@@ -20,7 +20,11 @@ fn or_reason<S: Strategy>(value: S) -> impl Strategy<Value = Result<S::Value, St
 
 fn terms() -> impl Strategy<Value = Terms> {
     let probe = any::<(u64, Secret)>().prop_map(|(addr, bytes)| Probe { addr, bytes });
-    (any::<bool>(), or_reason(probe)).prop_map(|(enlisted, probe)| Terms { enlisted, probe })
+    (any::<u64>(), any::<bool>(), or_reason(probe)).prop_map(|(context, enlisted, probe)| Terms {
+        context,
+        enlisted,
+        probe,
+    })
 }
 
 fn message() -> impl Strategy<Value = Message> {

@@ -29,11 +29,19 @@ use std::mem::{self, MaybeUninit};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+/// What a context tells its local peers of itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Identity {
+    /// Its random id, which is not zero.
+    pub context: u64,
+    /// Whether [`barrier::fence_all`] reaches its process.
+    pub enlisted: bool,
+}
+
 /// A context's service thread. Dropping it cancels every task and joins the thread.
 pub struct Service {
     pub(crate) values: Values,
-    /// Whether [`barrier::fence_all`] reaches this process.
-    pub(crate) enlisted: bool,
+    pub(crate) identity: Identity,
     pub(crate) spawner: Spawner,
     pub(crate) lineage: Lineage,
     running: Option<(Arc<Inbox>, JoinHandle<()>)>,
@@ -44,6 +52,7 @@ impl Service {
     pub fn start(values: &Values) -> Result<Arc<Self>> {
         // Enlisting is far quicker while the process has one thread.
         let enlisted = barrier::enlist();
+        let context = u64::from_ne_bytes(plait_base::os::random()?).max(1);
         let epoll = Epoll::new()?;
         let inbox = Arc::new(Inbox::new()?);
         epoll.add(&inbox.bell, executor::BELL, false)?;
@@ -54,11 +63,16 @@ impl Service {
             .map_err(|cause| Error::os("start the service thread", cause))?;
         Ok(Arc::new(Self {
             values: values.clone(),
-            enlisted,
+            identity: Identity { context, enlisted },
             spawner,
             lineage: Lineage::current(),
             running: Some((inbox, thread)),
         }))
+    }
+
+    /// The context's random id, which is not zero.
+    pub fn context_id(&self) -> u64 {
+        self.identity.context
     }
 }
 

@@ -8,7 +8,7 @@ use super::record::{self, BODY_AT, INLINE_BYTES};
 use super::ring::{Reader, Sleeper, Writer};
 use super::segment::RingMemory;
 use super::{ATTRIBUTES, Parts};
-use crate::{Attributes, Body, Direct, Frame, Head, Lane, Sent, WHOLE_FRAME};
+use crate::{Attributes, Body, Direct, Frame, Head, Lane, Neighbour, Sent, WHOLE_FRAME};
 use plait_base::os::{Lineage, Mapping};
 use plait_base::{Error, Result, error};
 use std::cell::RefCell;
@@ -46,13 +46,14 @@ pub struct ShmLane {
     both_enlisted: bool,
     doorbell: Rc<Doorbell>,
     gates: Gates,
+    neighbour: Option<Neighbour>,
     is_shut: bool,
     lineage: Lineage,
 }
 
 impl ShmLane {
     pub fn new(parts: Parts, pool: Rc<RefCell<Pool>>) -> Self {
-        let Parts { socket, segment, peer_pool, peer_pid, both_enlisted } = parts;
+        let Parts { socket, segment, peer_pool, peer_pid, neighbour, both_enlisted } = parts;
         let doorbell = Rc::new(Doorbell::new(socket));
         let account = pool.borrow_mut().open_account(segment.outbound.clone());
         Self {
@@ -71,6 +72,7 @@ impl ShmLane {
             both_enlisted,
             gates: Gates::new(segment, doorbell.clone(), peer_pid),
             doorbell,
+            neighbour,
             is_shut: false,
             lineage: Lineage::current(),
         }
@@ -272,6 +274,10 @@ impl Lane for ShmLane {
 
     fn direct(&mut self) -> Option<&mut dyn Direct> {
         if self.gates.can_copy() { Some(&mut self.gates) } else { None }
+    }
+
+    fn neighbour(&self) -> Option<Neighbour> {
+        self.neighbour.filter(|_| self.failure.is_none())
     }
 }
 

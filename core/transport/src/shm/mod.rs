@@ -1,5 +1,6 @@
 //! The `shm` transport: rings and chunks in memory that two processes of one host share.
 
+mod allocation;
 mod copier;
 mod direct;
 mod doorbell;
@@ -12,13 +13,14 @@ mod segment;
 #[cfg(test)]
 mod tests;
 
+pub use allocation::{Allocation, Label, Locator, View};
 pub use direct::probe;
 pub use fuzz::fuzz_shm_records;
 pub use lane::ShmLane;
 pub use pool::{KnownPools, Pool, PoolMemory, map_peer_pool};
 pub use segment::Segment;
 
-use crate::{Attributes, DomainAttributes};
+use crate::{Attributes, DomainAttributes, Neighbour};
 use plait_base::os::{Fd, Mapping};
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -47,6 +49,7 @@ pub struct Parts {
     pub peer_pool: Arc<Mapping>,
     /// The peer's process, if direct copies work both ways.
     pub peer_pid: Option<i32>,
+    pub neighbour: Option<Neighbour>,
     /// Whether both processes are [enlisted](plait_base::os::barrier::enlist).
     pub both_enlisted: bool,
 }

@@ -34,6 +34,8 @@ pub struct Incoming {
     /// Whether the frame at `start` has been offered.
     offered: bool,
     placement: Option<Placement>,
+    /// Where the rest of an unplaced body goes.
+    sink: Vec<u8>,
     /// How far to read beyond the frame in hand. What is read cannot be placed.
     window: usize,
     /// The last read came up short, so another in the same batch would find nothing.
@@ -63,6 +65,7 @@ impl Incoming {
             lent: false,
             offered: false,
             placement: None,
+            sink: Vec::new(),
             window: WIDE_WINDOW,
             drained: false,
         }
@@ -132,12 +135,23 @@ impl Incoming {
         }
     }
 
+    /// Diverts the rest of the body that is being placed to nowhere.
+    pub fn unplace(&mut self) {
+        if let Some(Placement { to, .. }) = &mut self.placement {
+            self.sink = Vec::with_capacity(to.len);
+            to.addr = self.sink.as_mut_ptr();
+        }
+    }
+
     fn fill_placement(&mut self, source: &mut impl Source) -> Result<Option<Frame>> {
         let Some(Placement { head, to, filled }) = self.placement else { return Ok(None) };
         let filled = filled + self.read(source, to.part(filled, to.len), NARROW_WINDOW)?;
         self.placement = (filled < to.len).then_some(Placement { head, to, filled });
         self.drained &= self.placement.is_none();
-        Ok(self.placement.is_none().then(|| Frame::placed(head, to.len)))
+        Ok(self.placement.is_none().then(|| {
+            self.sink = Vec::new();
+            Frame::placed(head, to.len)
+        }))
     }
 
     /// Reads into `placed`, and then at most `wanted` bytes into the buffer. Returns the total.

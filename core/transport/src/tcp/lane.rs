@@ -157,6 +157,14 @@ impl Lane for TcpLane {
         }
     }
 
+    fn can_unplace(&self) -> bool {
+        true
+    }
+
+    fn unplace(&mut self) {
+        self.incoming.unplace();
+    }
+
     fn release(&mut self) {
         self.incoming.release();
     }

@@ -1,0 +1,80 @@
+//! Pages that are mapped for the program to use.
+
+use crate::{Error, Result, error};
+use rustix::io::Errno;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use std::os::fd::BorrowedFd;
+use std::ptr::{self, NonNull};
+
+/// A mapping. Unlike a [`Mapping`](super::Mapping) it is inherited by a forked child, since the
+/// program holds pointers into it.
+#[derive(Debug)]
+pub struct Pages {
+    base: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: the pages hand out only raw pointers, and any thread may unmap them.
+unsafe impl Send for Pages {}
+// SAFETY: as above.
+unsafe impl Sync for Pages {}
+
+impl Pages {
+    /// The size of an ordinary page.
+    pub fn size() -> usize {
+        // SAFETY: the call has no requirements, and cannot fail for this name.
+        unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+    }
+
+    /// Maps `len` bytes of a file from an offset on, shared; or else of zeroed, private memory.
+    /// With `at`, they lie exactly there, and never in place of another mapping.
+    pub fn map(
+        file: Option<(BorrowedFd<'_>, usize)>,
+        len: usize,
+        at: Option<usize>,
+        writable: bool,
+    ) -> Result<Self> {
+        let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+        let fixed = if at.is_some() { MapFlags::FIXED_NOREPLACE } else { MapFlags::empty() };
+        let hint = ptr::without_provenance_mut(at.unwrap_or(0));
+        // SAFETY: the kernel uses only addresses that are free, so no existing memory is affected.
+        let mapped = unsafe {
+            match file {
+                Some((fd, offset)) => {
+                    mm::mmap(hint, len, access, MapFlags::SHARED | fixed, fd, offset as u64)
+                }
+                None => mm::mmap_anonymous(hint, len, access, MapFlags::PRIVATE | fixed),
+            }
+        };
+        let taken = || error!(AddressInUse, "other memory lies in the {len} bytes at {hint:p}");
+        let base = mapped.map_err(|cause| match (cause, at) {
+            (Errno::EXIST, _) => taken(),
+            (_, Some(_)) => Error::os(format_args!("map {len} bytes at {hint:p}"), cause),
+            (_, None) => Error::os(format_args!("map {len} bytes"), cause),
+        })?;
+        let base =
+            NonNull::new(base.cast()).ok_or_else(|| error!(System, "mmap gave address 0"))?;
+        let pages = Self { base, len };
+        // Kernels before 4.17 take the address as a hint.
+        if at.is_some_and(|at| at != base.addr().get()) { Err(taken()) } else { Ok(pages) }
+    }
+
+    /// Asks for transparent huge pages, which the system may or may not offer.
+    pub fn advise_huge(&self) {
+        // SAFETY: the advice changes no content.
+        _ = unsafe { mm::madvise(self.base.as_ptr().cast(), self.len, Advice::LinuxHugepage) };
+    }
+
+    /// The first byte.
+    #[inline(always)]
+    pub fn base(&self) -> NonNull<u8> {
+        self.base
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: the range is ours, and pointers into it do not outlive `self`.
+        _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.len) };
+    }
+}

@@ -1,0 +1,240 @@
+//! Regions as their owner sees them.
+
+use super::{Extent, Registry, RemoteKey, Rights, key};
+use crate::Buffer;
+use crate::wire::MAX_MESSAGE;
+use plait_base::{Result, error, os};
+use plait_transport::{Allocation, Bytes};
+use std::fmt;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+/// Memory that peers with its [key](Self::key) may reach, through any worker of its context.
+///
+/// A peer may write it at any time, so it gives no slice: [`read`](Self::read) and
+/// [`write`](Self::write) copy, and aligned words are shared through
+/// [`atomic_u64`](Self::atomic_u64).
+///
+/// Dropping it deregisters it. From then on no peer changes memory that the program can reach, and
+/// operations with its key fail as [`AccessDenied`](plait_base::ErrorKind::AccessDenied).
+pub struct Region {
+    registration: Registration,
+}
+
+/// Ends the peers' access when it is dropped.
+struct Registration {
+    backing: Arc<Backing>,
+    key: RemoteKey,
+    registry: Arc<Registry>,
+}
+
+/// The memory, which a region shares with the buffers that were cut from it.
+pub struct Backing {
+    addr: *mut u8,
+    pub writable: bool,
+    keeper: Keeper,
+}
+
+enum Keeper {
+    Buffer(Buffer),
+    Allocation(Allocation),
+}
+
+// SAFETY: the keeper is only held, and the memory is reached by copies and atomics alone.
+unsafe impl Send for Backing {}
+// SAFETY: as above.
+unsafe impl Sync for Backing {}
+
+fn new_token() -> Result<u64> {
+    os::random().map(|bytes| u64::from_ne_bytes(bytes).max(1))
+}
+
+impl Registry {
+    /// Makes a region of a contiguous buffer.
+    pub fn register(self: &Arc<Self>, mut buffer: Buffer, rights: Rights) -> Result<Region> {
+        self.lineage.check()?;
+        let span = (buffer.span())
+            .ok_or_else(|| error!(InvalidInput, "only a contiguous buffer can be registered"))?;
+        if span.len > MAX_MESSAGE {
+            return Err(error!(Limit, "a region may have at most {MAX_MESSAGE} bytes"));
+        }
+        let writable = buffer.begin_receive().is_ok();
+        if rights.change_memory() && !writable {
+            return Err(error!(
+                InvalidInput,
+                "a read-only buffer cannot be registered with the rights {rights:?}"
+            ));
+        }
+        let backing = Backing { addr: span.addr, writable, keeper: Keeper::Buffer(buffer) };
+        Ok(self.open(new_token()?, backing, span.len, rights))
+    }
+
+    /// Makes a region of new memory, `at` an address if that is given.
+    pub fn allocate(
+        self: &Arc<Self>,
+        len: usize,
+        at: Option<usize>,
+        rights: Rights,
+    ) -> Result<Region> {
+        self.lineage.check()?;
+        let token = new_token()?;
+        let allocation = Allocation::new(len, at, key::label(token, len, rights))?;
+        let (addr, keeper) = (allocation.base().as_ptr(), Keeper::Allocation(allocation));
+        Ok(self.open(token, Backing { addr, writable: true, keeper }, len, rights))
+    }
+
+    fn open(self: &Arc<Self>, token: u64, backing: Backing, len: usize, rights: Rights) -> Region {
+        let extent = Extent { addr: backing.addr.expose_provenance(), len, rights };
+        let locator = backing.allocation().and_then(Allocation::locator);
+        self.admit(token, extent);
+        let key = RemoteKey::new(self.owner, token, extent, locator);
+        let (backing, registry) = (Arc::new(backing), self.clone());
+        Region { registration: Registration { backing, key, registry } }
+    }
+}
+
+impl Backing {
+    /// Whether the memory lives as long as this does.
+    pub fn is_owned(&self) -> bool {
+        !matches!(&self.keeper, Keeper::Buffer(buffer) if !buffer.is_owned())
+    }
+
+    fn allocation(&self) -> Option<&Allocation> {
+        match &self.keeper {
+            Keeper::Allocation(allocation) => Some(allocation),
+            Keeper::Buffer(_) => None,
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // In a forked child, the region is still the parent's.
+        if !self.registry.lineage.is_inherited() {
+            self.backing.allocation().into_iter().for_each(Allocation::revoke);
+            self.registry.expel(self.key.token());
+        }
+    }
+}
+
+impl Region {
+    /// The key by which peers reach the region.
+    pub fn key(&self) -> &RemoteKey {
+        &self.registration.key
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.registration.key.len()
+    }
+
+    /// Whether the length is zero.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The first byte.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.registration.backing.addr
+    }
+
+    /// Copies the bytes at `offset` into `out`.
+    #[inline]
+    pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        let bytes = Bytes { addr: self.reach(offset, out.len(), false)?, len: out.len() };
+        // SAFETY: the bytes lie within the region, of which safe code can have no slice.
+        unsafe { bytes.copy_once(out.as_mut_ptr()) };
+        fence(Acquire);
+        Ok(())
+    }
+
+    /// Copies `data` to `offset`.
+    #[inline]
+    pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
+        let to = self.reach(offset, data.len(), true)?;
+        fence(Release);
+        // SAFETY: as for `read`, and the region is writable.
+        unsafe { Bytes::of(data).copy_once(to) };
+        Ok(())
+    }
+
+    /// The aligned word at `offset`. Its operations are atomic together with those of peers.
+    #[inline]
+    pub fn atomic_u64(&self, offset: usize) -> Result<&AtomicU64> {
+        // SAFETY: the word is aligned and writable, and lives as long as the region.
+        self.word(offset).map(|word| unsafe { AtomicU64::from_ptr(word) })
+    }
+
+    /// As [`atomic_u64`](Self::atomic_u64).
+    #[inline]
+    pub fn atomic_u32(&self, offset: usize) -> Result<&AtomicU32> {
+        // SAFETY: as above.
+        self.word(offset).map(|word| unsafe { AtomicU32::from_ptr(word) })
+    }
+
+    /// Some of the region as the memory of any operation, which then has nothing to register.
+    ///
+    /// The buffer keeps the memory alive, even past the region's end. It gives no slice.
+    pub fn buffer(&self, range: impl RangeBounds<usize>) -> Result<Buffer> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len().max(start),
+        };
+        let len = (end.checked_sub(start))
+            .ok_or_else(|| error!(InvalidInput, "the range {start}..{end} runs backwards"))?;
+        let addr = self.reach(start, len, false)?;
+        Ok(Buffer::in_region(addr, len, self.registration.backing.clone()))
+    }
+
+    /// Deregisters the region, as dropping it does, and returns the buffer that it was made from.
+    /// `None` if it was allocated, or if a [`buffer`](Self::buffer) of it still exists.
+    pub fn deregister(self) -> Option<Buffer> {
+        let backing = self.registration.backing.clone();
+        drop(self);
+        match Arc::into_inner(backing)?.keeper {
+            Keeper::Buffer(buffer) => Some(buffer),
+            Keeper::Allocation(_) => None,
+        }
+    }
+
+    #[inline]
+    fn word<T>(&self, offset: usize) -> Result<*mut T> {
+        let (word, size) = (self.reach(offset, size_of::<T>(), true)?, size_of::<T>());
+        if !word.addr().is_multiple_of(size) {
+            return Err(error!(InvalidInput, "offset {offset} is not aligned to {size} bytes"));
+        }
+        Ok(word.cast())
+    }
+
+    #[inline]
+    fn reach(&self, offset: usize, len: usize, writing: bool) -> Result<*mut u8> {
+        let all = self.len();
+        if offset > all || len > all - offset {
+            Err(error!(InvalidInput, "{len} bytes at offset {offset} do not fit a region of {all}"))
+        } else if writing && !self.registration.backing.writable {
+            Err(error!(InvalidInput, "the region was made from a read-only buffer"))
+        } else {
+            Ok(self.as_ptr().wrapping_add(offset))
+        }
+    }
+}
+
+impl fmt::Debug for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Region")
+            .field("len", &self.len())
+            .field("rights", &self.key().rights())
+            .finish_non_exhaustive()
+    }
+}
