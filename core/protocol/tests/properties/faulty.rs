@@ -1,15 +1,19 @@
 //! Reads any bytes as the doings of a faulty peer and of the program that it talks to. The fuzzer
 //! uses it too.
 //!
-//! The engine must not panic, hang or write outside a buffer, and must go on serving another
+//! The engine must not panic, hang or write outside a buffer or a region, and must go on serving another
 //! endpoint. Most frames are nearly valid, since few random ones would get past the first check.
 
 use crate::script::{self, FILLER, Script};
 use plait_base::ErrorKind;
 use plait_base::settings::{DirectCopy, Values};
 use plait_protocol::wire::{ANNOUNCEMENT, Control, Flow, MAX_MESSAGE, MIN_WINDOW, Packet, Words};
-use plait_protocol::{Buffer, Completion, Delivery, Endpoint, Engine, Filter, Message, Notice, Op};
-use plait_protocol::{Parting, RequestId, Role};
+use plait_protocol::{
+    Action, Operator, Parting, Refusal, Registry, RemoteKey, RequestId, Rights, Role,
+};
+use plait_protocol::{
+    Atomic, Buffer, Completion, Delivery, Endpoint, Engine, Filter, Message, Notice, Op,
+};
 use plait_transport::{Head, Remote, own_lane};
 use std::collections::BTreeMap;
 
@@ -17,6 +21,7 @@ const GUARD: [u8; 64] = [0xee; 64];
 /// Lengths and offsets that often fit together.
 const SIZES: [usize; 8] = [0, 0, 100, 4096, 4096, 8192, 8192, 8192];
 const ODD_SIZES: [usize; 8] = [1, 16, 4095, 8193, MIN_WINDOW, MIN_WINDOW + 1, 1 << 32, MAX_MESSAGE];
+const REGION_BYTES: usize = 16 << 10;
 /// The tag bit of the sound endpoint's messages, which no other receive takes.
 const SOUND: u64 = 1 << 63;
 
@@ -29,7 +34,8 @@ pub struct Tally {
     pub placements: usize,
 }
 
-struct Input<'a>(&'a [u8]);
+/// The bytes that are left, and the token of the victim's region.
+struct Input<'a>(&'a [u8], u64);
 
 impl Input<'_> {
     fn below(&mut self, end: usize) -> usize {
@@ -62,11 +68,15 @@ impl Input<'_> {
         self.pick(&[0, 0, 0, 0, 1, 1, 2, u64::MAX])
     }
 
+    fn token(&mut self) -> u64 {
+        self.1 ^ u64::from(self.below(8) == 7)
+    }
+
     fn control(&mut self) -> Control {
         let (id, len, flag) = (self.id(), self.size(), self.flag());
         let (flow, remote) =
             (self.pick(&Flow::ALL), Remote { addr: !id, key: self.below(4) as u64 });
-        match self.below(26) {
+        match self.below(32) {
             0 => Control::Accept,
             1 => Control::Reject,
             2 => Control::Abort { failed: flag },
@@ -85,13 +95,21 @@ impl Input<'_> {
             15 => Control::EndAck,
             16 | 17 => Control::Source { id, split: len, source: remote },
             18..21 => Control::Ready { id, len, target: flag.then_some(remote) },
+            21 => Control::Get { token: self.token(), offset: self.size(), len },
+            22 => {
+                let (operator, wide) = (self.pick(&Operator::ALL), self.flag());
+                let action = Action { operator, wide, fetches: flag, operand: id, expected: 0 };
+                Control::Atomic { token: self.token(), offset: len, action }
+            }
+            23 => Control::Sync,
+            24..27 => Control::Answer { refusal: flag.then_some(Refusal::Key), value: id },
             _ => Control::Announce { id, len, tag: flag.into() },
         }
     }
 
     fn frame(&mut self) -> (Head, Vec<u8>) {
         let (len, mut body) = (self.size(), vec![FILLER; self.small_size()]);
-        let packet = match self.below(8) {
+        let packet = match self.below(10) {
             0 => {
                 body.truncate(self.below(24));
                 return (Head(self.word(), self.word()), body);
@@ -105,6 +123,8 @@ impl Input<'_> {
                 Packet::Active { len: ANNOUNCEMENT, id: 0, header_len: 0, announces: true }
             }
             5 => self.pick(&[Packet::Stream, Packet::More { offset: len }]),
+            6 => Packet::Put { token: self.token(), offset: len },
+            7 => Packet::Reply { offset: len },
             _ => Packet::Data { id: self.id(), offset: len },
         };
         (packet.head(), body)
@@ -115,6 +135,7 @@ struct Victim<'a> {
     engine: Engine,
     faulty: Endpoint,
     script: Script,
+    key: RemoteKey,
     /// The memory of each pending operation, between two guards.
     pending: BTreeMap<RequestId, Vec<u8>>,
     set_aside: Vec<Message>,
@@ -140,7 +161,8 @@ impl Victim<'_> {
     fn operate(&mut self, input: &mut Input<'_>) {
         let (peer, len, flag) = (self.faulty, input.small_size(), input.flag());
         let any = Filter::masked(0, SOUND);
-        match input.below(12) {
+        let key = &self.key.clone();
+        match input.below(16) {
             0 | 1 => self.start(len, |engine, data| engine.tag_send(peer, 0, data, flag)),
             2 => {
                 let delivery = if flag { Delivery::Eager } else { Delivery::Rendezvous };
@@ -161,6 +183,14 @@ impl Victim<'_> {
                     self.engine.cancel(request).expect("the request is pending");
                 }
             }
+            12 => self.start(len, |engine, data| engine.put(peer, key, 0, data)),
+            13 => self.start(len, |engine, room| engine.get(peer, key, 0, room)),
+            14 => {
+                let action = Action::new(Atomic::Add(1u32), flag);
+                self.start(0, |engine, _| engine.atomic(peer, key, 0, action));
+            }
+            15 if flag => self.engine.fence(),
+            15 => self.start(0, |engine, _| engine.flush_all()),
             8 if len == 100 => {
                 let parting = input.pick(&[Parting::Shutdown, Parting::Close, Parting::Abort]);
                 self.start(0, |engine, _| engine.part(peer, parting));
@@ -212,12 +242,18 @@ impl Victim<'_> {
 /// # Panics
 /// If the engine breaks a promise.
 pub fn feed(bytes: &[u8], tally: &mut Tally) {
-    let mut input = Input(bytes);
+    let mut memory = [&GUARD[..], &[0; REGION_BYTES], &GUARD].concat();
+    // SAFETY: the memory outlives the region, and is left alone until that is gone.
+    let inner = unsafe { Buffer::from_raw_mut(memory.as_mut_ptr().add(GUARD.len()), REGION_BYTES) };
+    let registry = Registry::new(1);
+    let region = registry.register(inner, Rights::ALL).expect("the buffer is writable");
+    let key = region.key().clone();
+    let mut input = Input(bytes, script::token(&key));
     let mut values = Values::default();
     values.eager_budget = input.pick(&[0, 100 << 10, 4 << 20]);
     values.rndv_threshold = input.pick(&[Some(0), Some(8192), Some(u64::MAX)]);
     values.direct_copy = input.pick(&[DirectCopy::On, DirectCopy::Auto, DirectCopy::Off]);
-    let (mut engine, clock) = script::engine(values, 0);
+    let (mut engine, clock) = script::serving(values, 0, registry);
 
     let sound = engine.add_endpoint(Role::Paired);
     engine.attach(sound, own_lane(1));
@@ -226,7 +262,7 @@ pub fn feed(bytes: &[u8], tally: &mut Tally) {
 
     let (faulty, script) = Script::connect(&mut engine, Role::Server);
     let (pending, set_aside) = Default::default();
-    let mut victim = Victim { engine, faulty, script, pending, set_aside, tally };
+    let mut victim = Victim { engine, faulty, script, key, pending, set_aside, tally };
     while !input.0.is_empty() {
         match input.below(16) {
             0..3 => victim.script.control(input.control()),
@@ -250,6 +286,8 @@ pub fn feed(bytes: &[u8], tally: &mut Tally) {
         }
     }
     victim.hang_up();
+    drop(region);
+    assert!(memory.starts_with(&GUARD) && memory.ends_with(&GUARD), "a region is overrun");
     finish(victim, sound, awaited);
 }
 

@@ -4,7 +4,9 @@ use crate::script::{self, Script};
 use plait_base::ErrorKind::{self, Limit, Protocol};
 use plait_base::settings::Values;
 use plait_protocol::wire::*;
-use plait_protocol::{Buffer, Delivery, Endpoint, Engine, Notice, Op, Pack, Role};
+use plait_protocol::{
+    Buffer, Delivery, Endpoint, Engine, Notice, Op, Pack, Registry, Rights, Role,
+};
 use std::error::Error;
 
 /// A payload that takes no memory, and is never asked for.
@@ -142,5 +144,25 @@ fn the_number_of_announcements() {
     script.control(Control::Decline { id: 0 });
     script::deliver(&mut engine, endpoint);
     assert_eq!(script.0.borrow().sent.len(), MAX_ANNOUNCED + 1);
+    assert!(engine.shut_all());
+}
+
+#[test]
+fn the_number_of_unanswered_questions() {
+    assert_receiver_allows(MAX_QUESTIONS, 0, |script, count| {
+        script.0.borrow_mut().full = true;
+        (0..count).for_each(|_| script.control(Control::Sync));
+    });
+
+    let region = Registry::new(2).register(vec![0].into(), Rights::READ).unwrap();
+    let (mut engine, endpoint, script) = connected(0);
+    for _ in 0..=MAX_QUESTIONS {
+        assert!(engine.get(endpoint, region.key(), 0, vec![0].into()).pending().is_some());
+    }
+    script::run(&mut engine);
+    assert_eq!(script.0.borrow().sent.len(), MAX_QUESTIONS);
+    script.frame(Packet::Reply { offset: 0 }, vec![0]);
+    script::deliver(&mut engine, endpoint);
+    assert_eq!(script.0.borrow().sent.len(), MAX_QUESTIONS + 1);
     assert!(engine.shut_all());
 }

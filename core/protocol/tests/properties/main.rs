@@ -7,6 +7,7 @@ mod requests;
 mod script;
 #[path = "../support/seeds.rs"]
 mod seeds;
+mod target;
 mod wire;
 
 #[test]

@@ -3,13 +3,14 @@
 use plait_base::settings::Values;
 use plait_base::{Result, error};
 use plait_protocol::wire::{Control, Packet};
-use plait_protocol::{Config, Endpoint, Engine, Role};
+use plait_protocol::{Config, Endpoint, Engine, Registry, RemoteKey, Role};
 use plait_transport::{Attributes, Body, Bytes, Direct, Direction, Frame, Head, Lane};
 use plait_transport::{Remote, Sent, Span, TRANSPORTS};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem;
 use std::rc::Rc;
+use std::sync::Arc;
 
 /// Every byte that a script sends, or lets the engine copy.
 pub const FILLER: u8 = 0x5a;
@@ -53,19 +54,20 @@ impl Script {
 
 /// An engine, and the clock that it reads.
 pub fn engine(values: Values, tail_bytes: u16) -> (Engine, Rc<Cell<u64>>) {
+    serving(values, tail_bytes, Registry::new(1))
+}
+
+/// The token by which frames name a key's region.
+pub fn token(key: &RemoteKey) -> u64 {
+    u64::from_le_bytes(key.as_bytes()[16..24].try_into().expect("eight bytes"))
+}
+
+/// As [`engine`], with regions.
+pub fn serving(values: Values, tail_bytes: u16, regions: Arc<Registry>) -> (Engine, Rc<Cell<u64>>) {
     let time = Rc::new(Cell::new(1));
     let clock = Rc::clone(&time);
     let clock = Box::new(move || clock.get());
-    (
-        Engine::new(Config {
-            values,
-            seed: 0x0123_4567_89ab_cdef,
-            tail_bytes,
-            regions: plait_protocol::Registry::new(1),
-            clock,
-        }),
-        time,
-    )
+    (Engine::new(Config { values, seed: 0x0123_4567_89ab_cdef, tail_bytes, regions, clock }), time)
 }
 
 /// Makes progress until the engine would sleep.
@@ -132,6 +134,10 @@ impl Lane for ScriptLane {
         unsafe { Bytes::of(body).copy_to(to.addr) };
         wire.placements += 1;
         self.placed = true;
+    }
+
+    fn can_unplace(&self) -> bool {
+        true
     }
 
     fn release(&mut self) {

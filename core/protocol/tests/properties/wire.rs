@@ -4,6 +4,7 @@ use crate::seeds::{Rng, for_each_seed};
 use plait_base::{ErrorKind, Result};
 use plait_protocol::wire::Control::*;
 use plait_protocol::wire::{Control, Flow, MAX_MESSAGE, Packet};
+use plait_protocol::{Action, Operator, Refusal};
 use plait_transport::{Bytes, Head, Remote};
 
 fn encode(packet: Packet) -> (Head, Vec<u8>) {
@@ -23,6 +24,9 @@ fn every_packet(rng: &mut Rng) -> Vec<Packet> {
     let random = rng.below(MAX_MESSAGE);
     let (len, flag) = (rng.pick(&[0, MAX_MESSAGE, random, random]), rng.one_in(2));
     let (flow, remote) = (rng.pick(&Flow::ALL), Remote { addr, key });
+    let (operator, wide) = (rng.pick(&Operator::ALL), rng.one_in(2));
+    let action = Action { operator, wide, fetches: flag, operand: addr, expected: key };
+    let refusals = [Refusal::Key, Refusal::Rights, Refusal::Bounds, Refusal::Alignment];
     let controls = [
         Accept,
         Reject,
@@ -43,6 +47,10 @@ fn every_packet(rng: &mut Rng) -> Vec<Packet> {
         Closing { both: flag },
         End,
         EndAck,
+        Get { token: id, offset: len, len: tag as usize },
+        Atomic { token: id, offset: len, action },
+        Sync,
+        Answer { refusal: flag.then(|| rng.pick(&refusals)), value: id },
     ];
     let others = [
         Packet::Tag { len, tag },
@@ -50,6 +58,8 @@ fn every_packet(rng: &mut Rng) -> Vec<Packet> {
         Packet::Stream,
         Packet::More { offset: len },
         Packet::Data { id, offset: len },
+        Packet::Put { token: id, offset: len },
+        Packet::Reply { offset: len },
     ];
     others.into_iter().chain(controls.map(Packet::Control)).collect()
 }
@@ -73,7 +83,7 @@ fn any_frame_is_refused_or_has_a_stable_meaning() {
     for_each_seed(200, |mut rng| {
         for kind in 0..=255 {
             let head = Head(rng.word() << 8 | kind, rng.word() & !rng.pick(&[0, 0xfc]));
-            let body: Vec<_> = (0..rng.below(24)).map(|_| rng.word() as u8).collect();
+            let body: Vec<_> = (0..rng.below(32)).map(|_| rng.word() as u8).collect();
             match decode(head, &body) {
                 Ok(packet) => {
                     let (again, body) = encode(packet);
@@ -92,6 +102,8 @@ fn a_body_that_is_a_byte_short_is_refused() {
         Announce { id: 0, len: 0, tag: 0 },
         Ready { id: 0, len: 0, target: Some(remote) },
         Source { id: 0, split: 0, source: remote },
+        Get { token: 0, offset: 0, len: 0 },
+        Atomic { token: 0, offset: 0, action: Action::new(plait_protocol::Atomic::Or(0u32), true) },
     ] {
         let (head, body) = encode(Packet::Control(control));
         assert_eq!(decode(head, &body[1..]).unwrap_err().kind(), ErrorKind::Protocol);
@@ -112,8 +124,14 @@ fn the_format_has_not_changed() {
         (Packet::Stream, "0300000000000000 0000000000000000"),
         (Packet::More { offset: len }, "0411121314151617 0000000000000000"),
         (Packet::Data { id, offset: len }, "0511121314151617 a1a2a3a4a5a6a7a8"),
+        (Packet::Put { token: id, offset: len }, "0611121314151617 a1a2a3a4a5a6a7a8"),
+        (Packet::Reply { offset: len }, "0711121314151617 0000000000000000"),
     ];
-    let controls: [(Control, _); 25] = [
+    let atomic = |operator, wide| {
+        let action = Action { operator, wide, fetches: !wide, operand: 1, expected: 2 };
+        Atomic { token: id, offset: len, action }
+    };
+    let controls: [(Control, _); 31] = [
         (Accept, "1000000000000000 0000000000000000"),
         (Reject, "1100000000000000 0000000000000000"),
         (Abort { failed: false }, "1200000000000000 0000000000000000"),
@@ -145,6 +163,21 @@ fn the_format_has_not_changed() {
         (Closing { both: true }, "2001000000000000 0000000000000000"),
         (End, "2100000000000000 0000000000000000"),
         (EndAck, "2200000000000000 0000000000000000"),
+        (
+            Get { token: id, offset: len, len: 3 },
+            "2311121314151617 a1a2a3a4a5a6a7a8 0300000000000000",
+        ),
+        (
+            atomic(Operator::And, true),
+            "2411121314151617 a1a2a3a4a5a6a7a8 0101000000000000 0100000000000000 0200000000000000",
+        ),
+        (
+            atomic(Operator::CompareSwap, false),
+            "2411121314151617 a1a2a3a4a5a6a7a8 0502000000000000 0100000000000000 0200000000000000",
+        ),
+        (Sync, "2500000000000000 0000000000000000"),
+        (Answer { refusal: None, value: id }, "2600000000000000 a1a2a3a4a5a6a7a8"),
+        (Answer { refusal: Some(Refusal::Bounds), value: id }, "2603000000000000 a1a2a3a4a5a6a7a8"),
     ];
     let controls = controls.map(|(control, golden)| (Packet::Control(control), golden));
     for (packet, golden) in others.into_iter().chain(controls) {

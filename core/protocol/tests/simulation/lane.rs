@@ -6,7 +6,7 @@ use crate::link::{self, Arrival, End, Landing, Link, Work};
 use plait_base::{Result, error};
 use plait_protocol::wire::{Control, Flow, Packet};
 use plait_transport::{Attributes, Body, Bytes, Direct, Direction, Frame, Head, Lane, RegionId};
-use plait_transport::{Remote, Sent, Span, Ticket, WHOLE_FRAME};
+use plait_transport::{Neighbour, Remote, Sent, Span, Ticket, WHOLE_FRAME};
 use std::cell::RefCell;
 use std::mem;
 use std::num::NonZeroU64;
@@ -103,6 +103,9 @@ impl Lane for SimLane {
 
     fn recv(&mut self) -> Result<Option<Frame>> {
         let link = &mut *self.link.borrow_mut();
+        if link.model.unplaces && link.rng.one_in(3) {
+            link.fill_placing(1 - self.side);
+        }
         let end = &mut link.ends[self.side];
         assert!(!end.shut, "a shut lane is read");
         let Some((head, bytes)) = end.arrived.front() else {
@@ -137,6 +140,22 @@ impl Lane for SimLane {
         end.landing = Landing::Placing(to);
     }
 
+    fn can_unplace(&self) -> bool {
+        self.link.borrow().model.unplaces
+    }
+
+    fn unplace(&mut self) {
+        let end = &mut self.link.borrow_mut().ends[self.side];
+        assert!(matches!(end.landing, Landing::Placing(_) | Landing::Placed), "nothing is placed");
+        end.landing = Landing::Placed;
+    }
+
+    fn neighbour(&self) -> Option<Neighbour> {
+        let link = self.link.borrow();
+        let peer = Neighbour { context: 2 - self.side as u64, pid: std::process::id() as i32 };
+        (link.model.neighbours && !link.ends[self.side].failed).then_some(peer)
+    }
+
     fn release(&mut self) {
         let link = &mut *self.link.borrow_mut();
         let (end, other) = link.sides(self.side);
@@ -155,7 +174,7 @@ impl Lane for SimLane {
         let link = &mut *self.link.borrow_mut();
         let end = &mut link.ends[self.side];
         let readable = match end.landing {
-            Landing::Placing(_) => false,
+            Landing::Placing(_) => link.model.unplaces,
             _ => end.failed || !end.arrived.is_empty(),
         };
         let unblocked = blocked && (mem::take(&mut end.new_room) || end.finished > end.reported);

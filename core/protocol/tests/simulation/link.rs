@@ -19,6 +19,10 @@ pub struct Model {
     /// It holds frames back, under tickets.
     pub buffers: bool,
     pub offers: bool,
+    /// It places a body only while it is read, and can stop.
+    pub unplaces: bool,
+    /// Side `n` is in this process, and its context is `n + 1`.
+    pub neighbours: bool,
     pub late_copies: bool,
     /// Exposing and copying fail, or come back short.
     pub flaky_copies: bool,
@@ -39,6 +43,8 @@ impl Model {
             splits: rng.one_in(2),
             buffers: attributes.borrows || rng.one_in(2),
             offers: rng.one_in(2),
+            unplaces: false,
+            neighbours: false,
             late_copies: rng.one_in(2),
             flaky_copies: rng.one_in(2),
             attributes,
@@ -228,6 +234,11 @@ impl Link {
     }
 
     fn land(&mut self, side: usize) -> bool {
+        !self.model.unplaces && self.fill_placing(side)
+    }
+
+    /// Writes the body that is being placed, on the way from `side` to the other.
+    pub fn fill_placing(&mut self, side: usize) -> bool {
         let other = &mut self.ends[1 - side];
         let Landing::Placing(span) = other.landing else { return false };
         // SAFETY: the span has the body's length, and stays valid while the link `touches` it.

@@ -8,6 +8,7 @@
 //! | `program`, `ambush`, `buffers` | the random operations and mishaps |
 //! | `ledger` | what was asked for, and what came of it |
 //! | `observe`, `audit` | the checks: of each event, and of a world at rest |
+//! | `one_sided` | a simulation of its own, of puts, gets and atomics |
 //!
 //! A replayed seed prints its operations and frames.
 
@@ -28,6 +29,7 @@ mod lane;
 mod ledger;
 mod link;
 mod observe;
+mod one_sided;
 mod program;
 #[path = "../support/seeds.rs"]
 mod seeds;

@@ -8,7 +8,7 @@ use crate::{coverage, observe};
 use plait_base::clock::Nanos;
 use plait_base::settings::{DirectCopy, Values};
 use plait_protocol::wire::Flow;
-use plait_protocol::{Config, Endpoint, Engine, Filter, Message, Role};
+use plait_protocol::{Config, Endpoint, Engine, Filter, Message, Registry, Role};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
@@ -67,7 +67,7 @@ fn node(rng: &mut Rng, clock: Rc<Cell<Nanos>>) -> Node {
             values,
             seed: rng.word(),
             tail_bytes: 0,
-            regions: plait_protocol::Registry::new(1),
+            regions: Registry::new(1),
             clock,
         })),
         budget,

@@ -35,7 +35,7 @@ impl Source for Script<'_> {
 }
 
 /// Decodes a TCP stream and returns how many frames it had. The first eight bytes are not part of
-/// it: they choose how it is split, which offers are taken and when bodies are released.
+/// it: they choose how it is split, which offers are taken or given up, and when bodies are released.
 ///
 /// # Panics
 /// If a frame or the final error is wrong, or a body changes before it is released.
@@ -48,7 +48,12 @@ pub fn fuzz_tcp_frames(bytes: &[u8]) -> usize {
     let end = loop {
         match incoming.next(&mut script) {
             Err(end) => break end,
-            Ok(None) => {}
+            Ok(None) => {
+                if script.choose(16) == 0 {
+                    incoming.unplace();
+                    target = Vec::new();
+                }
+            }
             Ok(Some(offer)) if offer.is_offer() => {
                 if script.choose(2) == 0 {
                     target = vec![0; offer.body.len];
@@ -59,7 +64,10 @@ pub fn fuzz_tcp_frames(bytes: &[u8]) -> usize {
             Ok(Some(frame)) => {
                 let (head, body) = take_frame(&mut expected).expect("a frame came from nowhere");
                 assert_eq!((frame.head, frame.body.len), (head, body.len()));
-                assert!(frame.is_whole() || target == body, "a placed body is wrong");
+                assert!(
+                    frame.is_whole() || target.is_empty() || target == body,
+                    "a placed body is wrong"
+                );
                 lent.extend(frame.is_whole().then_some((frame.body, body)));
                 frames += 1;
             }
