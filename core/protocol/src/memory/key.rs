@@ -85,7 +85,8 @@ impl RemoteKey {
         let rights = Rights::from_bits(fields[6]);
         let extent = Extent { addr: addr as usize, len: len as usize, rights };
         let locator = Locator { fd: number(40, 4) as u32, page_shift: fields[7] };
-        let locator = (locator.page_shift != 0).then_some(locator);
+        // An atomic's alignment is judged by the address, which must agree with that of a mapping.
+        let locator = (locator.page_shift != 0 && addr.is_multiple_of(8)).then_some(locator);
         let (view, bytes) = (OnceLock::new(), bytes.into());
         Ok(Self(Arc::new(Unpacked { owner, token, extent, locator, view, bytes })))
     }
