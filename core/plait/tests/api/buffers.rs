@@ -79,7 +79,7 @@ fn cut(mut data: &[u8], phase: usize) -> Vec<&[u8]> {
     parts
 }
 
-fn sources(data: &'static [u8]) -> [Buffer; 6] {
+pub fn sources(data: &'static [u8]) -> [Buffer; 6] {
     [
         data.into(),
         data.to_vec().into(),
@@ -91,13 +91,13 @@ fn sources(data: &'static [u8]) -> [Buffer; 6] {
     ]
 }
 
-const ROOMS: [fn(usize) -> Buffer; 3] = [
+pub const ROOMS: [fn(usize) -> Buffer; 3] = [
     |len| vec![0; len].into(),
     |len| Buffer::from_parts(cut(noise(len, 0), 2).iter().map(|part| vec![0; part.len()])),
     |len| sink(len, None),
 ];
 
-fn contents(buffer: Buffer) -> Vec<u8> {
+pub fn contents(buffer: Buffer) -> Vec<u8> {
     match buffer.into_inner::<Sink>() {
         Ok(sink) => sink.bytes,
         Err(other) => {

@@ -125,7 +125,8 @@ impl Way {
 
     pub fn net(&self, workers: usize, overrides: Overrides) -> Net {
         let context = Context::with_settings(self.settings(overrides)).unwrap();
-        Net::of((0..workers).map(|_| context.worker().unwrap()))
+        let net = Net::of((0..workers).map(|_| context.worker().unwrap()));
+        Net { context: Some(context), ..net }
     }
 
     /// Connects two workers, and returns the ends at `from` and at `to`.
@@ -179,12 +180,18 @@ pub fn between_two(test: PairTest) {
 /// Workers, and the completions that were taken as events on the way to some other event.
 pub struct Net {
     pub workers: Vec<Worker>,
+    context: Option<Context>,
     completed: HashMap<RequestId, Completion>,
 }
 
 impl Net {
     pub fn of(workers: impl IntoIterator<Item = Worker>) -> Self {
-        Self { workers: workers.into_iter().collect(), completed: HashMap::new() }
+        Self { workers: workers.into_iter().collect(), context: None, completed: HashMap::new() }
+    }
+
+    /// The context of the workers that a [`Way`] made.
+    pub fn context(&self) -> &Context {
+        self.context.as_ref().unwrap()
     }
 
     pub fn at(&mut self, index: usize) -> &mut Worker {

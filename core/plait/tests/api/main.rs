@@ -9,6 +9,7 @@ mod handles;
 mod kit;
 mod listeners;
 mod matching;
+mod memory;
 mod pairing;
 mod sleep;
 mod streams;
