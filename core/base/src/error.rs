@@ -113,6 +113,27 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// The nearest kind, with the error itself [inside](io::Error::downcast).
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        use io::ErrorKind as Io;
+        let kind = match error.kind() {
+            ErrorKind::InvalidInput => Io::InvalidInput,
+            ErrorKind::Canceled => Io::ConnectionAborted,
+            ErrorKind::TimedOut => Io::TimedOut,
+            ErrorKind::Truncated | ErrorKind::Protocol => Io::InvalidData,
+            ErrorKind::Closed => Io::BrokenPipe,
+            ErrorKind::PeerLost => Io::ConnectionReset,
+            ErrorKind::Unreachable | ErrorKind::Rejected => Io::ConnectionRefused,
+            ErrorKind::Limit => Io::QuotaExceeded,
+            ErrorKind::AddressInUse => Io::AddrInUse,
+            ErrorKind::Unsupported => Io::Unsupported,
+            _ => Io::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
 /// Makes an [`Error`] from the name of a kind and a format string.
 #[macro_export]
 macro_rules! error {

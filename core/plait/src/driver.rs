@@ -70,6 +70,23 @@ impl Driver {
         self.round(false)
     }
 
+    /// Polls until something moves, for a microsecond or two. Returns whether anything did.
+    pub fn poll_briefly(&mut self) -> bool {
+        self.look_if_late();
+        let end = self.engine.effort().unwrap_or(0) + CHECK_PERIOD_NS;
+        while !self.round(true) {
+            if self.engine.effort().is_none_or(|effort| effort >= end) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Makes the next progress take the port's wake-ups.
+    pub fn look_soon(&mut self) {
+        self.looked.1 = 0;
+    }
+
     /// Effort hardly grows in a program that calls rarely, so time counts too.
     #[inline]
     pub fn look_if_late(&mut self) {
@@ -157,7 +174,7 @@ impl Driver {
     /// move now.
     pub fn park(&mut self, until: Option<Nanos>) -> bool {
         // Whatever comes next must look at once, even if a send has made some lane hot by then.
-        self.looked.1 = 0;
+        self.look_soon();
         if self.exchange() || !self.engine.park() {
             return false;
         }

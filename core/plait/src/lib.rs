@@ -40,6 +40,7 @@ mod driver;
 mod event;
 pub mod info;
 mod listener;
+pub mod shared;
 mod spin;
 mod wireup;
 mod worker;
@@ -55,6 +56,8 @@ pub use plait_protocol::{Atomic, Region, RemoteKey, Rights, Word};
 pub use plait_protocol::{Buffer, Completion, Op, Pack, Unpack};
 pub use plait_protocol::{Endpoint, Envelope, Filter, Message, RequestId};
 pub use plait_transport::{Address, Path};
+#[doc(no_inline)]
+pub use shared::SharedWorker;
 pub use worker::Worker;
 
 /// The longest header of an active message, in bytes.

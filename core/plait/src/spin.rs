@@ -11,6 +11,7 @@ const SHARED_NS: Nanos = 2_000;
 const HOG_NS: Nanos = 500_000;
 const HOG_MEMORY_NS: Nanos = 100_000_000;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Spin {
     longest: Nanos,
     /// How long to poll: less while polling has been in vain.

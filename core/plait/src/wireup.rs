@@ -53,7 +53,7 @@ pub(crate) struct Wireup {
     arrivals: VecDeque<Arrival>,
 }
 
-fn resolve(addr: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
+pub(crate) fn resolve(addr: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
     let found: Vec<_> = (addr.to_socket_addrs())
         .map_err(|cause| match cause.kind() {
             io::ErrorKind::InvalidInput => {
@@ -303,6 +303,11 @@ impl Wireup {
     #[inline]
     pub fn has_events(&self) -> bool {
         !self.arrivals.is_empty()
+    }
+
+    /// The next arrival. A client counts towards its listener's backlog until [`Port::decided`].
+    pub fn next_undecided(&mut self) -> Option<Arrival> {
+        self.arrivals.pop_front()
     }
 
     #[cold]

@@ -24,8 +24,8 @@ use std::time::Duration;
 /// after waiting for any peer that is in the middle of copying into one.
 /// [`close`](Self::close) the endpoints first, so that all that was sent arrives.
 pub struct Worker {
-    driver: ManuallyDrop<Driver>,
-    lineage: Lineage,
+    pub(crate) driver: ManuallyDrop<Driver>,
+    pub(crate) lineage: Lineage,
 }
 
 // SAFETY: every `Rc` and pointer in the driver refers to what the driver alone owns, or to the
@@ -46,7 +46,7 @@ macro_rules! submit {
 
 mod one_sided;
 
-fn after(timeout: Duration) -> Option<Nanos> {
+pub(crate) fn after(timeout: Duration) -> Option<Nanos> {
     // Nothing runs for 292 years, and no timer reaches further.
     clock::now().checked_add(clock::nanos(timeout)).filter(|&time| time <= i64::MAX as u64)
 }

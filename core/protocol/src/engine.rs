@@ -1,6 +1,7 @@
 //! The engine's face: each call checks its handles and passes on to a step.
 
 mod one_sided;
+mod sharing;
 
 use crate::matching::Holder;
 use crate::outlet::Outlet;

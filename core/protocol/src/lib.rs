@@ -33,6 +33,7 @@ pub use completion::{Completion, Op};
 pub use engine::{Config, Engine};
 pub use handles::{Endpoint, Envelope, Filter, Message, RequestId};
 pub use memory::{Action, Atomic, Operator, Refusal, Region, Registry, RemoteKey, Rights, Word};
+pub use matching::keeper::{self, Landed, Letter};
 pub use peer::Role;
 pub use plan::{Protocol, protocols};
 pub use request::Parting;

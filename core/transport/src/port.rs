@@ -176,6 +176,11 @@ impl Port {
         }
     }
 
+    /// The time of the alarm, unless a [`wait`](Self::wait) has taken its wake-up.
+    pub fn alarm(&self) -> Option<Nanos> {
+        self.alarm.time()
+    }
+
     /// A handle by which other threads wake this port.
     pub fn wakeup(&self) -> Wakeup {
         Wakeup(self.mailbox.clone())

@@ -12,6 +12,7 @@ pub use pages::Pages;
 pub use poll::{Alarm, Bell, Epoll};
 
 use crate::{Error, Result};
+use std::mem::MaybeUninit;
 
 /// Unguessable bytes from the kernel.
 pub fn random<const N: usize>() -> Result<[u8; N]> {
@@ -24,4 +25,18 @@ pub fn random<const N: usize>() -> Result<[u8; N]> {
                 .map_err(|cause| Error::os("get random bytes", cause))?;
     }
     Ok(bytes)
+}
+
+/// A new thread inherits its maker's mask, so it never has a moment in which to take a signal.
+pub fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let spawned = spawn();
+    // SAFETY: `before` was filled in above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    spawned
 }

@@ -87,6 +87,11 @@ impl Alarm {
         Ok(Self { fd, set_for: None })
     }
 
+    /// The time that it is set for.
+    pub fn time(&self) -> Option<Nanos> {
+        self.set_for
+    }
+
     /// Sets the alarm, or turns it off. Setting it to what it was costs nothing.
     pub fn set(&mut self, when: Option<Nanos>) {
         if std::mem::replace(&mut self.set_for, when) != when {

@@ -58,6 +58,9 @@ settings! {
     /// Each peer may always use 64 KiB per kind of message beyond it.
     eager_budget: u64 = "128 MiB", Size;
 
+    /// The most that a shared worker allocates for one message whose size the peer chose.
+    max_allocation: u64 = "8 GiB", Size;
+
     /// A TCP peer whose host stops answering is reported within this time.
     keepalive_timeout: Option<Duration> = "30s", TimeOrInf { min: Duration::from_secs(2) };
 

@@ -1,6 +1,7 @@
 //! Messages that have arrived, or been announced, and that no receive has taken yet.
 
 use super::index::{Index, IndexKey};
+use super::keeper::Keeper;
 use crate::list::{Links, List, Table};
 use crate::{Endpoint, Envelope, Filter, Message};
 use plait_base::slab::Slab;
@@ -41,6 +42,8 @@ pub struct Stored {
     pub holder: Holder,
     /// The tag credit that it holds.
     pub cost: usize,
+    /// Its place in the order of arrival.
+    pub place: u64,
 }
 
 impl Table<u32, 0> for Slab<Stored> {
@@ -73,12 +76,24 @@ pub struct Messages {
     classes: Vec<Class>,
     live: usize,
     seed: u64,
+    /// The last place given out. A message that finds its receive gets one only from a keeper.
+    pub arrivals: u64,
+    pub(crate) keeper: Option<Box<Keeper>>,
 }
 
 impl Messages {
     pub fn new(seed: u64) -> Self {
         let table = Slab::salted(seed as u32);
-        Self { table, queue: List::default(), queued: 0, classes: Vec::new(), live: 0, seed }
+        Self {
+            table,
+            queue: List::default(),
+            queued: 0,
+            classes: Vec::new(),
+            live: 0,
+            seed,
+            arrivals: 0,
+            keeper: None,
+        }
     }
 
     #[inline]
@@ -89,7 +104,9 @@ impl Messages {
         holder: Holder,
         cost: usize,
     ) -> u32 {
-        let stored = Stored { links: Links::NONE, envelope, content, holder, cost };
+        self.arrivals += 1;
+        let place = self.arrivals;
+        let stored = Stored { links: Links::NONE, envelope, content, holder, cost, place };
         let slot = self.table.insert_with(|_| stored).index();
         if holder == Holder::Queue {
             self.queue.push(&mut self.table, slot);

@@ -2,6 +2,7 @@
 
 mod history;
 mod index;
+pub mod keeper;
 mod messages;
 mod posted;
 

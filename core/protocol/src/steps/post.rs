@@ -61,6 +61,10 @@ pub fn take_posted(shared: &mut Shared, peer: &mut Peer, tag: u64, len: usize) -
     let request = &mut shared.requests[slot];
     let scoped = request.endpoint.replace(peer.endpoint).is_some();
     (request.tag, request.len) = (tag, len);
+    if let Some(keeper) = &mut shared.messages.keeper {
+        shared.messages.arrivals += 1;
+        keeper.bind(request, shared.messages.arrivals);
+    }
     shared.history.note(tag, peer.endpoint);
     if scoped {
         peer.inbox.posted.remove(&mut shared.requests, slot);
@@ -77,10 +81,13 @@ pub fn await_bytes(shared: &mut Shared, slot: Slot) {
 /// Binds a receive to a stored message.
 #[inline(never)]
 pub fn deliver(shared: &mut Shared, peers: &mut Peers, message: u32, slot: Slot) {
-    let Stored { envelope: Envelope { tag, len, sender }, content, cost, .. } =
+    let Stored { envelope: Envelope { tag, len, sender }, content, cost, place, .. } =
         shared.messages.remove(message);
     let request = &mut shared.requests[slot];
     (request.tag, request.len, request.endpoint) = (tag, len, Some(sender));
+    if let Some(keeper) = shared.messages.keeper.as_mut().filter(|_| request.order != 0) {
+        keeper.bind(request, place);
+    }
     match content {
         Content::Here { bytes, skip } => {
             // SAFETY: the bytes are ours.

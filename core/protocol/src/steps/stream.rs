@@ -23,9 +23,32 @@ pub struct Unread {
     /// How much of the first piece has been read.
     start: usize,
     len: usize,
+    /// How many of the first bytes were read before, and so hold no credit.
+    repeated: usize,
 }
 
 impl Unread {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Makes bytes that were read the next to be read.
+    pub fn put_back(&mut self, bytes: Vec<u8>) {
+        if let Some(first) = self.pieces.front_mut() {
+            first.drain(..std::mem::take(&mut self.start));
+        }
+        self.len += bytes.len();
+        self.repeated += bytes.len();
+        self.pieces.push_front(bytes);
+    }
+
+    /// The credit that the `taken` bytes which were just read held.
+    fn credit_of(&mut self, taken: usize) -> usize {
+        let repeated = self.repeated.min(taken);
+        self.repeated -= repeated;
+        taken - repeated
+    }
+
     unsafe fn append(&mut self, spare: &mut Spare, mut bytes: Bytes) {
         self.len += bytes.len;
         while bytes.len > 0 {
@@ -90,7 +113,8 @@ pub fn receive(shared: &mut Shared, peer: &mut Peer, mut buffer: Buffer, all: bo
         shared.engage(peer);
     }
     if taken > 0 {
-        shared.free(peer, Flow::Stream, taken);
+        let credit = peer.inbox.unread.credit_of(taken);
+        shared.free(peer, Flow::Stream, credit);
     }
     shared.requests.submitted(slot)
 }
@@ -130,8 +154,8 @@ pub fn end_readers(shared: &mut Shared, peer: &mut Peer, why: &Error) {
 
 /// Drops the bytes that nobody will read now.
 pub fn discard_unread(shared: &mut Shared, peer: &mut Peer) {
-    let len = std::mem::take(&mut peer.inbox.unread).len;
-    shared.free(peer, Flow::Stream, len);
+    let Unread { len, repeated, .. } = std::mem::take(&mut peer.inbox.unread);
+    shared.free(peer, Flow::Stream, len - repeated);
 }
 
 /// Sends what is queued, on an open outlet.

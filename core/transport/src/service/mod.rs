@@ -22,10 +22,10 @@ pub(crate) use time::{race, sleep, timeout, yield_now};
 pub(crate) use watched::Watched;
 
 use inbox::Inbox;
-use plait_base::os::{Epoll, Lineage, barrier};
+use plait_base::os::{Epoll, Lineage, barrier, with_signals_blocked};
 use plait_base::settings::Values;
 use plait_base::{Error, Result};
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -88,18 +88,4 @@ impl Drop for Service {
             _ = thread.join();
         }
     }
-}
-
-/// A new thread inherits its maker's mask, so it never has a moment in which to take a signal.
-fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let spawned = spawn();
-    // SAFETY: `before` was filled in above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    spawned
 }

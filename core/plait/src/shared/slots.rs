@@ -1,0 +1,131 @@
+//! The table of unfinished operations, and of who waits for each.
+
+use super::{calls, inbox, plain, reads, tags};
+use crate::{
+    Completion, ConnectionRequest, Endpoint, Envelope, Error, Filter, Listener, RequestId,
+};
+use plait_base::slab::{Key, Slab};
+use plait_protocol::Landed;
+use std::task::Waker;
+
+/// How an operation ended, before it is given the type that its caller expects.
+pub enum Outcome {
+    Completed(Completion),
+    Landed(Landed),
+    Probed(Envelope),
+    Client(ConnectionRequest),
+    /// An endpoint with one more handle counted.
+    Connected(Endpoint),
+    Parcel(inbox::Parcel),
+    Failed(Error),
+}
+
+/// A queue whose items wait for the program.
+#[derive(Clone, Copy)]
+pub enum Line {
+    Clients(Listener),
+    Joined,
+    Inbox(Endpoint, inbox::Kind),
+}
+
+pub enum Job {
+    Done(Outcome),
+    Plain(plain::Plain),
+    /// A connection whose host name is being looked up.
+    Lookup,
+    Tag(tags::Receive),
+    Probe(Filter),
+    Read(reads::Read),
+    Take(Line),
+    /// The fetch of a parcel that waits in an inbox.
+    Fetch(Endpoint, inbox::Kind),
+    Call(calls::Call),
+}
+
+struct Slot {
+    job: Job,
+    waker: Option<Waker>,
+}
+
+#[derive(Default)]
+pub struct Slots {
+    table: Slab<Slot>,
+    /// The slot that each request of the engine belongs to, by the request's number.
+    routes: Vec<Option<Key>>,
+    /// How often an operation was found ready.
+    pub readied: u64,
+    /// To be woken, and to be dropped, once the lock is let go.
+    pub wakes: Vec<Waker>,
+    pub trash: Vec<Box<dyn Send>>,
+}
+
+impl Slots {
+    #[inline]
+    pub fn add(&mut self, job: Job) -> Key {
+        self.table.insert_with(|_| Slot { job, waker: None })
+    }
+
+    #[inline]
+    pub fn job(&mut self, key: Key) -> Option<&mut Job> {
+        self.table.get_mut(key).map(|slot| &mut slot.job)
+    }
+
+    /// Frees a slot whose owner is the caller.
+    #[inline]
+    pub fn remove(&mut self, key: Key) -> Option<Job> {
+        self.watch(key, None);
+        self.table.get(key)?;
+        self.table.remove(key.index()).map(|slot| slot.job)
+    }
+
+    /// Ends an operation that holds nothing of the program's.
+    pub fn finish(&mut self, key: Key, outcome: Outcome) {
+        if let Some(job) = self.job(key) {
+            *job = Job::Done(outcome);
+            self.wake(key);
+        }
+    }
+
+    #[inline]
+    pub fn watch(&mut self, key: Key, waker: Option<&Waker>) {
+        let Some(slot) = self.table.get_mut(key) else { return };
+        if !slot.waker.as_ref().zip(waker).is_some_and(|(old, new)| old.will_wake(new))
+            && let Some(old) = std::mem::replace(&mut slot.waker, waker.cloned())
+        {
+            self.discard(old);
+        }
+    }
+
+    #[inline]
+    pub fn wake(&mut self, key: Key) {
+        self.readied += 1;
+        self.wakes.extend(self.table.get_mut(key).and_then(|slot| slot.waker.take()));
+    }
+
+    pub fn wake_all(&mut self) {
+        self.wakes.extend(self.table.values_mut().filter_map(|slot| slot.waker.take()));
+    }
+
+    pub fn discard(&mut self, value: impl Send + 'static) {
+        self.trash.push(Box::new(value));
+    }
+
+    /// Sends a request's completion to a slot.
+    #[inline]
+    pub fn route(&mut self, request: RequestId, key: Key) {
+        let number = request.to_bits() as u32 as usize;
+        if self.routes.len() <= number {
+            self.routes.resize(number + 1, None);
+        }
+        self.routes[number] = Some(key);
+    }
+
+    #[inline]
+    pub fn unroute(&mut self, request: RequestId) -> Option<Key> {
+        self.routes.get_mut(request.to_bits() as u32 as usize)?.take()
+    }
+
+    pub fn jobs(&mut self) -> impl Iterator<Item = &mut Job> {
+        self.table.values_mut().map(|slot| &mut slot.job)
+    }
+}

@@ -1,0 +1,309 @@
+//! Tagged receives that can be given up at any moment, and probes.
+//!
+//! The engine matches as usual. The message of a receive that is given up becomes a *returned
+//! letter*, and [`reorder`] deals the letters out again as if that receive had never been.
+
+use super::plain::{Started, dropped};
+use super::slots::{Job, Outcome};
+use super::state::State;
+use crate::{Buffer, Completion, Envelope, Error, Filter, RequestId, Result};
+use plait_base::slab::Key;
+use plait_protocol::{Landed, Letter, keeper};
+use std::mem;
+
+enum Stage {
+    /// Out of the engine, because a returned letter is meant for it.
+    Aside(Buffer),
+    Posted(RequestId),
+    Over(Landed),
+}
+
+pub struct Receive {
+    key: Key,
+    order: u64,
+    filter: Filter,
+    stage: Stage,
+    /// It waits for an earlier message than any that it has.
+    blocked: bool,
+    canceled: Option<Error>,
+    /// It was given up while its message was arriving.
+    abandoned: bool,
+}
+
+#[derive(Default)]
+pub struct Tags {
+    started: u64,
+    /// Letters that have their bytes and no receive, oldest first.
+    returned: Vec<Letter>,
+    /// What a probe sees of the letters, arriving ones too, that no receive waits for.
+    unclaimed: Vec<Letter>,
+    /// There are letters outside the engine's order, so every change calls for [`reorder`].
+    irregular: bool,
+    disordered: bool,
+    probes: Vec<(Key, Filter)>,
+}
+
+impl Tags {
+    #[inline]
+    pub fn is_disordered(&self) -> bool {
+        self.disordered
+    }
+
+    pub fn forget_probe(&mut self, key: Key) {
+        self.probes.retain(|probe| probe.0 != key);
+    }
+
+    fn give_back(&mut self, Landed { buffer, letter }: Landed) -> Buffer {
+        let Ok(mut letter) = letter else { return buffer };
+        let mut buffer = match buffer.into_vec() {
+            Ok(mut bytes) => {
+                bytes.truncate(letter.envelope.len);
+                letter.bytes.get_or_insert(bytes);
+                Buffer::EMPTY
+            }
+            Err(buffer) => buffer,
+        };
+        letter.leave(&mut buffer);
+        insert(&mut self.returned, letter);
+        (self.irregular, self.disordered) = (true, true);
+        buffer
+    }
+}
+
+fn insert(letters: &mut Vec<Letter>, letter: Letter) {
+    letters.insert(letters.partition_point(|it| it.place < letter.place), letter);
+}
+
+/// Stands for a letter whose bytes cannot be had yet.
+fn shadow(letter: &Letter) -> Letter {
+    Letter { bytes: None, ..*letter }
+}
+
+fn receive(state: &mut State, key: Key) -> Option<&mut Receive> {
+    match state.slots.job(key)? {
+        Job::Tag(receive) => Some(receive),
+        _ => None,
+    }
+}
+
+#[inline]
+fn post(state: &mut State, key: Key, filter: Filter, buffer: Buffer) -> Stage {
+    match state.engine().tag_recv_whole(filter, buffer) {
+        Ok(landed) => Stage::Over(landed),
+        Err(request) => {
+            state.slots.route(request, key);
+            Stage::Posted(request)
+        }
+    }
+}
+
+pub fn start(state: &mut State, filter: Filter, mut buffer: Buffer) -> Started {
+    // A receive that could not store a returned letter must not be dealt one.
+    if let Err(why) = keeper::check_writable(&mut buffer) {
+        return Ok(Outcome::Completed(Completion::failed(why, None, buffer)));
+    }
+    let key = state.slots.add(Job::Lookup);
+    state.tags.started += 1;
+    state.tags.disordered |= state.tags.irregular;
+    let stage =
+        if state.tags.irregular { Stage::Aside(buffer) } else { post(state, key, filter, buffer) };
+    let order = state.tags.started;
+    if let Some(job) = state.slots.job(key) {
+        let (blocked, canceled, abandoned) = (false, None, false);
+        *job = Job::Tag(Receive { key, order, filter, stage, blocked, canceled, abandoned });
+    }
+    reorder(state);
+    Err(key)
+}
+
+pub fn complete(state: &mut State, key: Key, request: RequestId, completion: Completion) {
+    let landed = state.engine().land(request, completion);
+    state.tags.disordered |= state.tags.irregular;
+    let Some(receive) = receive(state, key) else { return };
+    receive.stage = Stage::Over(landed);
+    if receive.abandoned { abandon(state, key) } else { state.slots.wake(key) }
+}
+
+#[inline]
+pub fn take(state: &mut State, key: Key) -> Option<Outcome> {
+    reorder(state);
+    receive(state, key).filter(|it| matches!(it.stage, Stage::Over(_)) && !it.blocked)?;
+    match state.slots.remove(key)? {
+        Job::Tag(Receive { stage: Stage::Over(landed), .. }) => Some(Outcome::Landed(landed)),
+        _ => None,
+    }
+}
+
+pub fn cancel(state: &mut State, key: Key, why: Error) {
+    state.tags.disordered |= state.tags.irregular;
+    let Some(receive) = receive(state, key) else { return };
+    receive.canceled = Some(why.clone());
+    if let Stage::Posted(request) = receive.stage {
+        state.engine().cancel_as(request, why);
+    }
+    reorder(state);
+}
+
+/// The letters are dealt out at the next progress, so that dropping many receives takes one pass.
+pub fn abandon(state: &mut State, key: Key) {
+    state.tags.disordered |= state.tags.irregular;
+    let Some(receive) = receive(state, key) else { return };
+    if let Stage::Posted(request) = receive.stage {
+        receive.abandoned = true;
+        state.engine().cancel_as(request, dropped());
+        if state.engine().matched(request).is_some() {
+            (state.tags.irregular, state.tags.disordered) = (true, true);
+        }
+        return;
+    }
+    let buffer = match state.slots.remove(key) {
+        Some(Job::Tag(Receive { stage: Stage::Over(landed), .. })) => state.tags.give_back(landed),
+        Some(Job::Tag(Receive { stage: Stage::Aside(buffer), .. })) => buffer,
+        _ => return,
+    };
+    state.slots.discard(buffer);
+}
+
+/// Gives each receive, oldest first, the oldest message that it takes.
+#[inline]
+pub fn reorder(state: &mut State) {
+    if state.tags.disordered {
+        deal(state);
+    }
+}
+
+#[cold]
+fn deal(state: &mut State) {
+    state.dispatch();
+    let (mut live, mut arriving) = (Vec::new(), Vec::new());
+    for job in state.slots.jobs() {
+        match job {
+            Job::Tag(Receive { abandoned: true, stage: Stage::Posted(it), .. }) => {
+                arriving.push(*it)
+            }
+            Job::Tag(receive) => live.push((receive.order, receive.key)),
+            _ => {}
+        }
+    }
+    live.sort_unstable();
+    let mut free = mem::take(&mut state.tags.returned);
+    for request in arriving {
+        state.engine().matched(request).into_iter().for_each(|it| insert(&mut free, it));
+    }
+    let mut blocked = false;
+    for (_, key) in live {
+        blocked |= deal_to(state, key, &mut free);
+    }
+    let tags = &mut state.tags;
+    tags.unclaimed = free.iter().map(shadow).collect();
+    (tags.irregular, tags.disordered) = (blocked || !free.is_empty(), false);
+    free.into_iter().filter(|it| it.bytes.is_some()).for_each(|it| insert(&mut tags.returned, it));
+    wake_probes(state);
+}
+
+/// Lets one receive swap what it has for an older letter. Returns whether it must wait for that.
+fn deal_to(state: &mut State, key: Key, free: &mut Vec<Letter>) -> bool {
+    let Some(it) = receive(state, key) else { return false };
+    let (filter, canceled, was_blocked) = (it.filter, it.canceled.clone(), it.blocked);
+    let mut stage = mem::replace(&mut it.stage, Stage::Aside(Buffer::EMPTY));
+    let mut was_over = matches!(stage, Stage::Over(_));
+    let first = free.iter().position(|letter| letter.suits(filter));
+    let own = match &stage {
+        Stage::Aside(_) => None,
+        Stage::Posted(request) => state.engine().matched(*request),
+        Stage::Over(landed) => landed.letter.as_ref().ok().map(shadow),
+    };
+    let rival = own.as_ref().map(|own| own.place).or_else(|| state.engine().next_place(filter));
+    let better = first
+        .filter(|&first| rival.is_none_or(|rival| free[first].place < rival))
+        // A cancelled receive waits for no message that it has not matched.
+        .filter(|&first| canceled.is_none() || own.is_some() || free[first].bytes.is_some());
+
+    let mut blocked = false;
+    if let Some(mut letter) = better.map(|first| free.remove(first)) {
+        if let (Stage::Posted(request), None) = (&stage, &own) {
+            stage = Stage::Aside(withdraw(state, *request));
+        }
+        match stage {
+            Stage::Aside(buffer) if letter.bytes.is_some() => {
+                stage = Stage::Over(Landed { buffer, letter: Ok(letter) });
+            }
+            Stage::Over(ref mut landed) if letter.bytes.is_some() => {
+                if let Ok(later) = mem::replace(&mut landed.letter, Ok(letter)) {
+                    letter = later;
+                    letter.leave(&mut landed.buffer);
+                    insert(free, letter);
+                }
+            }
+            _ => {
+                blocked = true;
+                own.into_iter().for_each(|own| insert(free, own));
+                if letter.bytes.is_some() {
+                    insert(&mut state.tags.returned, letter);
+                }
+            }
+        }
+    } else if let Stage::Aside(buffer) = stage {
+        was_over = false;
+        stage = match canceled {
+            Some(why) => Stage::Over(Landed { buffer, letter: Err(why) }),
+            None => post(state, key, filter, buffer),
+        };
+    }
+
+    if matches!(stage, Stage::Over(_)) && !blocked && (was_blocked || !was_over) {
+        state.slots.wake(key);
+    }
+    if let Some(it) = receive(state, key) {
+        (it.stage, it.blocked) = (stage, blocked);
+    }
+    blocked
+}
+
+/// Takes a receive that has not matched out of the engine.
+fn withdraw(state: &mut State, request: RequestId) -> Buffer {
+    state.slots.unroute(request);
+    let engine = state.engine();
+    engine.cancel_as(request, dropped());
+    let completion = engine.take(request).ok().flatten();
+    completion.map_or(Buffer::EMPTY, |completion| engine.land(request, completion).buffer)
+}
+
+/// Describes the message that a new receive would get.
+pub fn probe(state: &mut State, filter: Filter) -> Result<Option<Envelope>> {
+    reorder(state);
+    peek(state, filter)
+}
+
+fn peek(state: &mut State, filter: Filter) -> Result<Option<Envelope>> {
+    let engine = &mut state.worker.driver.engine;
+    match state.tags.unclaimed.iter().find(|letter| letter.suits(filter)) {
+        Some(letter) if engine.next_place(filter).is_none_or(|next| letter.place < next) => {
+            Ok(Some(letter.envelope))
+        }
+        _ => engine.probe(filter),
+    }
+}
+
+pub fn start_probe(state: &mut State, filter: Filter) -> Key {
+    let key = state.slots.add(Job::Probe(filter));
+    state.tags.probes.push((key, filter));
+    key
+}
+
+pub fn take_probe(state: &mut State, key: Key, filter: Filter) -> Option<Outcome> {
+    let found = probe(state, filter).transpose()?;
+    state.tags.forget_probe(key);
+    state.slots.remove(key);
+    Some(found.map_or_else(Outcome::Failed, Outcome::Probed))
+}
+
+#[inline]
+pub fn wake_probes(state: &mut State) {
+    for index in 0..state.tags.probes.len() {
+        let (key, filter) = state.tags.probes[index];
+        if peek(state, filter) != Ok(None) {
+            state.slots.wake(key);
+        }
+    }
+}
