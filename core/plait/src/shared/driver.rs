@@ -62,7 +62,11 @@ impl Driver {
         let (mut state, now) = (hub.relock(), clock::now());
         Ok(Self {
             hub: hub.clone(),
-            key: state.duty.loops.insert_with(|_| Loop { pose: Pose::Awake, waker: None, host: None }),
+            key: state.duty.loops.insert_with(|_| Loop {
+                pose: Pose::Awake,
+                waker: None,
+                host: None,
+            }),
             epoll,
             ringer: Arc::new(Ringer(bell)),
             alarm,

@@ -26,7 +26,12 @@ impl Connection {
 
     /// Changes an aligned word of the peer's region atomically. It is over as a put is.
     #[inline]
-    pub fn atomic<T: Word>(&self, key: &RemoteKey, offset: usize, atomic: Atomic<T>) -> Operation<()> {
+    pub fn atomic<T: Word>(
+        &self,
+        key: &RemoteKey,
+        offset: usize,
+        atomic: Atomic<T>,
+    ) -> Operation<()> {
         self.submit(Buffer::EMPTY, Purpose::Other, succeeded, |state, to, _| {
             state.worker.atomic(to, key, offset, atomic)
         })
@@ -34,7 +39,12 @@ impl Connection {
 
     /// As [`atomic`](Self::atomic), and gives the word's earlier value.
     #[inline]
-    pub fn fetch_atomic<T: Word>(&self, key: &RemoteKey, offset: usize, atomic: Atomic<T>) -> Operation<u64> {
+    pub fn fetch_atomic<T: Word>(
+        &self,
+        key: &RemoteKey,
+        offset: usize,
+        atomic: Atomic<T>,
+    ) -> Operation<u64> {
         let value: Finish<u64, Error> = |outcome, owner| Ok(transferred(outcome, owner)?.value());
         self.submit(Buffer::EMPTY, Purpose::Other, value, |state, to, _| {
             state.worker.fetch_atomic(to, key, offset, atomic)

@@ -107,7 +107,7 @@ pub fn release(state: &mut State, endpoint: Endpoint, parting: Parting) -> Op {
             parcels.into_iter().for_each(|parcel| inbox::discard(state, parcel));
         }
     }
-    tags::wake_probes(state);
+    tags::end_probes(state, endpoint, &why);
     op
 }
 

@@ -3,10 +3,11 @@
 //! The engine matches as usual. The message of a receive that is given up becomes a *returned
 //! letter*, and [`reorder`] deals the letters out again as if that receive had never been.
 
+use super::peers;
 use super::plain::{Started, dropped};
 use super::slots::{Job, Outcome};
 use super::state::State;
-use crate::{Buffer, Completion, Envelope, Error, Filter, RequestId, Result};
+use crate::{Buffer, Completion, Endpoint, Envelope, Error, ErrorKind, Filter, RequestId, Result};
 use plait_base::slab::Key;
 use plait_protocol::{Landed, Letter, keeper};
 use std::mem;
@@ -86,10 +87,17 @@ fn receive(state: &mut State, key: Key) -> Option<&mut Receive> {
     }
 }
 
+/// A connection's handles outlive its close, so naming it then is no mistake of the program's.
+fn stale_as_closed(error: Error) -> Error {
+    if error.kind() == ErrorKind::InvalidInput { peers::closed() } else { error }
+}
+
 #[inline]
 fn post(state: &mut State, key: Key, filter: Filter, buffer: Buffer) -> Stage {
     match state.engine().tag_recv_whole(filter, buffer) {
-        Ok(landed) => Stage::Over(landed),
+        Ok(Landed { buffer, letter }) => {
+            Stage::Over(Landed { buffer, letter: letter.map_err(stale_as_closed) })
+        }
         Err(request) => {
             state.slots.route(request, key);
             Stage::Posted(request)
@@ -281,7 +289,7 @@ fn peek(state: &mut State, filter: Filter) -> Result<Option<Envelope>> {
         Some(letter) if engine.next_place(filter).is_none_or(|next| letter.place < next) => {
             Ok(Some(letter.envelope))
         }
-        _ => engine.probe(filter),
+        _ => engine.probe(filter).map_err(stale_as_closed),
     }
 }
 
@@ -304,6 +312,16 @@ pub fn wake_probes(state: &mut State) {
         let (key, filter) = state.tags.probes[index];
         if peek(state, filter) != Ok(None) {
             state.slots.wake(key);
+        }
+    }
+}
+
+/// Fails the probes that wait for an endpoint which has just been closed.
+pub fn end_probes(state: &mut State, endpoint: Endpoint, why: &Error) {
+    for (key, filter) in state.tags.probes.clone() {
+        if filter == filter.sent_by(endpoint) && probe(state, filter).is_err() {
+            state.tags.forget_probe(key);
+            state.slots.finish(key, Outcome::Failed(why.clone()));
         }
     }
 }

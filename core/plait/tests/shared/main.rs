@@ -1,0 +1,14 @@
+//! The shared worker, on every transport.
+
+mod kit;
+
+mod calls;
+mod connections;
+mod dropping;
+mod flow;
+mod messages;
+#[cfg(feature = "tokio")]
+mod runtimes;
+#[cfg(feature = "tokio")]
+mod stress;
+mod threads;
