@@ -2,7 +2,7 @@
 
 use crate::kit::copies::{COPIED, MOST_IN_ALL, MOST_PER_CALL};
 use crate::kit::*;
-use plait::{Endpoint, Path};
+use plait::{Endpoint, ErrorKind, Path};
 use rustix::process::{DumpableBehavior, Resource, set_dumpable_behavior};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -128,6 +128,7 @@ fn peers_in_other_pid_and_ipc_namespaces_share_memory_and_say_what_they_lack() {
         let (mut party, endpoint) = Party::join();
         assert_passed_over(party.path(endpoint).unwrap(), "shm", "direct copy", "");
         party.answer(endpoint);
+        assert_eq!(party.trade(endpoint), Some(ErrorKind::Unsupported));
         party.succeed(|it| it.close(endpoint));
     }
     // The client's namespace lies within the server's, or beside it.
@@ -139,6 +140,8 @@ fn peers_in_other_pid_and_ipc_namespaces_share_memory_and_say_what_they_lack() {
             let path = party.path(endpoint).unwrap();
             assert_passed_over(path, "shm", "direct copy", "PID namespace");
             party.converse(endpoint);
+            let unmapped = party.trade(endpoint);
+            assert!(unmapped == Some(ErrorKind::Unsupported) || !param::<bool>("both"));
             party.succeed(|it| it.close(endpoint));
         });
         let server = server.unshare(if param("both") { CONTAINER } else { &[] }).start();
@@ -150,6 +153,26 @@ fn peers_in_other_pid_and_ipc_namespaces_share_memory_and_say_what_they_lack() {
         // With one user namespace around all, only the PID namespaces keep them apart.
         host.clone().unshare(&["--ipc"]).with("contact", contact).with("both", both).run();
     }
+}
+
+#[test]
+fn a_region_that_may_not_be_opened_is_served_by_its_owner() {
+    let server = role("server", || {
+        let client = role("client", || {
+            os::drop_capabilities();
+            set_dumpable_behavior(DumpableBehavior::NotDumpable).unwrap();
+            let (mut party, endpoint) = Party::join();
+            assert_eq!(party.trade(endpoint), None);
+            party.succeed(|it| it.close(endpoint));
+        });
+        let client = client.start();
+        os::drop_capabilities();
+        let mut party = Party::new();
+        let endpoint = party.welcome(&client);
+        assert_eq!(party.trade(endpoint), Some(ErrorKind::Unsupported));
+        party.see_off(endpoint, client);
+    });
+    server.run();
 }
 
 #[test]
@@ -170,13 +193,18 @@ fn a_small_limit_on_locked_memory_is_no_obstacle() {
         os::limit(Resource::Memlock, 64 << 10);
         let client = role("client", || {
             os::drop_capabilities();
-            Party::answerer();
+            let (mut party, endpoint) = Party::join();
+            party.answer(endpoint);
+            party.trade(endpoint);
+            party.succeed(|it| it.close(endpoint));
         });
         let client = client.start();
         os::drop_capabilities();
         let mut party = Party::new();
         let endpoint = party.welcome(&client);
         party.converse(endpoint);
+        let is_mapped = party.trade(endpoint).is_none();
+        assert_eq!(is_mapped, party.path(endpoint).unwrap().transport == "shm");
         assert_eq!([os::memory("VmLck"), os::memory("VmPin")], [0, 0]);
         party.see_off(endpoint, client);
     });

@@ -7,6 +7,7 @@ mod kit;
 
 mod backlog;
 mod confinement;
+mod counters;
 mod death;
 mod descriptors;
 mod endings;
@@ -15,5 +16,6 @@ mod huge;
 mod networks;
 mod partition;
 mod politeness;
+mod regions;
 mod stalls;
 mod versions;

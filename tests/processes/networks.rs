@@ -58,7 +58,10 @@ fn everything_works_both_ways_through_a_relay_with_one_port() {
     let near = role("server", || {
         let far = net::cable(role("client", || {
             net::plug_in();
-            Party::answerer();
+            let (mut party, endpoint) = Party::join();
+            party.answer(endpoint);
+            party.trade(endpoint);
+            party.succeed(|it| it.close(endpoint));
         }));
         let mut party = Party::new();
         let target = party.listen("127.0.0.1:0").unwrap().local_addr();
@@ -68,6 +71,7 @@ fn everything_works_both_ways_through_a_relay_with_one_port() {
         let endpoint = party.admit();
         assert_eq!(party.path(endpoint).unwrap().transport, "tcp");
         party.converse(endpoint);
+        party.trade(endpoint);
         party.see_off(endpoint, far);
     });
     near.on_own_host().run();

@@ -1,6 +1,7 @@
-//! Small messages allocate nothing once a worker is warm.
+//! Small messages, puts, gets and atomics allocate nothing once a worker is warm.
 
-use plait::{Buffer, Completion, Context, Delivery, Endpoint, Event, Filter, Op, Settings, Worker};
+use plait::{Atomic, Buffer, Completion, Context, Delivery, Endpoint, Event, Filter, Op};
+use plait::{Region, RemoteKey, Rights, Settings, Worker};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -40,6 +41,8 @@ struct Rig {
     to: Endpoint,
     from: Endpoint,
     len: usize,
+    /// An allocated one and a registered one.
+    regions: [Region; 2],
     buffers: Vec<Buffer>,
     pending: usize,
     active_messages: usize,
@@ -63,8 +66,20 @@ impl Rig {
             if transport == "self" { from } else { workers[0].connect_worker(&second).unwrap() };
         let buffers = (0..2 * WINDOW).map(|_| vec![0; len].into()).collect();
         let give_up = Instant::now() + Duration::from_secs(60);
-        let mut rig =
-            Self { workers, to, from, len, buffers, pending: 0, active_messages: 0, give_up };
+        let regions =
+            [context.allocate(len, Rights::ALL), context.register(vec![0; len], Rights::ALL)]
+                .map(Result::unwrap);
+        let mut rig = Self {
+            workers,
+            to,
+            from,
+            len,
+            regions,
+            buffers,
+            pending: 0,
+            active_messages: 0,
+            give_up,
+        };
         tagged_expected(&mut rig);
         assert_eq!(rig.workers[0].path(to).unwrap().transport, transport);
         rig
@@ -89,6 +104,22 @@ impl Rig {
         }
     }
 
+    /// Starts operations on both regions with a fence between them, and flushes.
+    fn access(&mut self, start: impl Fn(&mut Self, &RemoteKey) -> Op) {
+        for index in 0..2 {
+            let key = self.regions[index].key().clone();
+            for _ in 0..WINDOW {
+                let op = start(self, &key);
+                self.track(op);
+            }
+            self.workers[0].fence();
+        }
+        for flush in [self.workers[0].flush(self.to), self.workers[0].flush_all()] {
+            self.track(flush);
+        }
+        self.finish(0);
+    }
+
     fn track(&mut self, op: Op) {
         match op {
             Op::Done(done) => self.recycle(done),
@@ -97,8 +128,13 @@ impl Rig {
     }
 
     fn recycle(&mut self, done: Completion) {
-        assert_eq!((done.error(), done.transferred()), (None, self.len));
-        self.buffers.push(done.into_buffer());
+        assert_eq!(done.error(), None);
+        let (len, buffer) = (done.transferred(), done.into_buffer());
+        // Atomics and flushes have none.
+        if !buffer.is_empty() {
+            assert_eq!(len, self.len);
+            self.buffers.push(buffer);
+        }
     }
 
     fn progress(&mut self) {
@@ -250,5 +286,21 @@ fn unread_stream_bytes() {
         rig.let_arrive();
         rig.receive(|worker, from, buffer| worker.stream_recv_all(from, buffer));
         rig.finish(0);
+    });
+}
+
+#[test]
+fn puts_and_gets() {
+    assert_no_allocation(|rig| {
+        rig.access(|it, key| it.workers[0].put(it.to, key, 0, it.buffers.pop().unwrap()));
+        rig.access(|it, key| it.workers[0].get(it.to, key, 0, it.buffers.pop().unwrap()));
+    });
+}
+
+#[test]
+fn atomics() {
+    assert_no_allocation(|rig| {
+        rig.access(|it, key| it.workers[0].atomic(it.to, key, 0, Atomic::Add(1u32)));
+        rig.access(|it, key| it.workers[0].fetch_atomic(it.to, key, 0, Atomic::Xor(1u64)));
     });
 }

@@ -6,6 +6,7 @@
 
 pub mod copies;
 mod cues;
+mod memory;
 pub mod net;
 pub mod os;
 mod party;

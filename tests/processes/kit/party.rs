@@ -31,13 +31,15 @@ pub fn assert_fails(completion: Completion, kind: ErrorKind) {
 
 pub struct Party {
     worker: Worker,
+    pub context: Context,
 }
 
 impl Party {
     pub fn new() -> Self {
         // Where Yama lets only ancestors copy, ours would otherwise be one-way. Elsewhere it fails.
         _ = rustix::process::set_ptracer(rustix::process::PTracer::Any);
-        Self { worker: Context::new().unwrap().worker().unwrap() }
+        let context = Context::new().unwrap();
+        Self { worker: context.worker().unwrap(), context }
     }
 
     /// Starts a role that calls [`join`](Self::join), and connects to it.

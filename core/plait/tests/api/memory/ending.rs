@@ -161,6 +161,18 @@ fn two_sides_that_close_at_once_leave_nothing_hanging() {
 }
 
 #[test]
+fn a_region_can_be_released_when_its_origin_goes_in_the_middle_of_a_put() {
+    on_remote_ways(|p, ab, ba| {
+        let (region, key) = Registered.holding(p, &vec![0; HUGE]);
+        pending(p.a().put(ab, &key, 0, noise(HUGE, 1)));
+        p.until(|_| has_begun(&region).then_some(()));
+        p.workers.remove(A);
+        assert_eq!(p.failed(B), (ba, PeerLost));
+        assert_eq!(region.deregister().unwrap().len(), HUGE);
+    });
+}
+
+#[test]
 fn a_region_outlives_a_target_that_goes_in_the_middle_of_a_put() {
     on_remote_ways(|p, ab, _| {
         let (region, key) = Registered.holding(p, &vec![0; HUGE]);
