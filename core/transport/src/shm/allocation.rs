@@ -188,6 +188,11 @@ impl View {
                 "cannot find the region in /proc/{pid}: it was released, or /proc is not mounted \
                  for this PID namespace"
             ),
+            rustix::io::Errno::ACCESS | rustix::io::Errno::PERM => error!(
+                Unsupported,
+                "may not open the region through /proc/{pid}/fd: its owner is not dumpable or has \
+                 more privileges, or a security policy forbids it"
+            ),
             _ => Error::os(format_args!("open the region through /proc/{pid}/fd"), cause),
         };
         let open = |path: &str, flags| {
