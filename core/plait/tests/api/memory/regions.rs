@@ -118,8 +118,10 @@ fn a_read_only_file_mapping_serves_gets() {
     });
 }
 
-/// Moves the bytes of one buffer into another, by each sort of operation.
-const CARRIERS: [fn(&mut Pair, Endpoint, Endpoint, Buffer, Buffer) -> [Op; 2]; 4] = [
+/// Moves the bytes of one buffer into another.
+type Carrier = fn(&mut Pair, Endpoint, Endpoint, Buffer, Buffer) -> [Op; 2];
+
+const CARRIERS: [Carrier; 4] = [
     |p, ab, _, data, room| [p.b().tag_recv(1, room), p.a().tag_send(ab, 1, data)],
     |p, ab, ba, data, room| [p.b().stream_recv_all(ba, room), p.a().stream_send(ab, data)],
     |p, ab, _, data, room| {
