@@ -1,9 +1,10 @@
 //! Four processes that work on the same words, each by another path.
 
 use crate::kit::*;
-use plait::{Atomic, Endpoint, Region, RemoteKey, Rights, Word};
+use plait::{Atomic, Context, Endpoint, Region, RemoteKey, Rights, Word};
 use seeds::{Rng, for_each_seed};
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 #[path = "../../core/protocol/tests/support/seeds.rs"]
@@ -161,18 +162,30 @@ fn peer() {
 }
 
 /// Adds with the processor's own instruction, and returns the earlier value.
-fn add(region: &Region, at: usize, x: u64) -> u64 {
-    match param("wide") {
+fn add(region: &Region, wide: bool, at: usize, x: u64) -> u64 {
+    match wide {
         true => region.atomic_u64(at).unwrap().fetch_add(x, SeqCst),
         false => region.atomic_u32(at).unwrap().fetch_add(x as u32, SeqCst).into(),
     }
 }
 
+/// Keeps adding to the sum from another thread, so that an add that is not atomic is sure to lose
+/// some. Gives how many it made.
+fn contend(context: &Context, words: &Region) -> JoinHandle<u64> {
+    let (words, wide) =
+        (context.register(words.buffer(..).unwrap(), Rights::NONE).unwrap(), param("wide"));
+    thread::spawn(move || {
+        let finished = words.atomic_u64(FINISHED).unwrap();
+        let turns = (0..).take_while(|_| finished.load(SeqCst) < 2);
+        turns.map(|_: u64| add(&words, wide, SUM, 1)).fold(0, |count, _| count + 1)
+    })
+}
+
 fn owner() {
-    let mut party = Party::new();
+    let (mut party, wide) = (Party::new(), param("wide"));
     let [mapped, counter] = party.regions(48);
     let served = party.context.register(mapped.buffer(..).unwrap(), Rights::ALL).unwrap();
-    add(&mapped, TICKETS, FIRST_TICKET);
+    add(&mapped, wide, TICKETS, FIRST_TICKET);
     let peers = [(1, SHM), (2, SHM), (3, TCP)]
         .map(|(index, way)| party.invite(&role("peer", peer).with("index", index).over(way)));
     for ((to, _), region) in peers.iter().zip([&mapped, &served, &mapped]) {
@@ -180,20 +193,18 @@ fn owner() {
     }
     let address = party.address().unwrap();
     let mut player = Player::new(party.connect_worker(&address).unwrap(), 0, counter.key().clone());
+    let contender = contend(&party.context, &mapped);
     while mapped.atomic_u64(FINISHED).unwrap().load(SeqCst) < 2 {
         assert!(!peers.iter().any(|(_, it)| it.has_ended()), "a peer has failed");
         let region = player.rng.pick(&[&mapped, &served]);
         player.round(&mut party, region.key());
-        for x in [(); 16].map(|()| player.rng.word()) {
-            add(&mapped, SUM, x);
-            player.tally.sum = player.tally.sum.wrapping_add(x);
-            player.tally.tickets.push(add(&mapped, TICKETS, 1));
-        }
+        player.tally.tickets.extend((0..16).map(|_| add(&mapped, wide, TICKETS, 1)));
         pause(&mut party);
     }
     party.succeed(|it| it.flush_all());
 
     let mut all = player.tally;
+    all.sum = all.sum.wrapping_add(contender.join().unwrap());
     for _ in &peers {
         let len = party.wait_probe(0, Some(PATIENCE)).unwrap().unwrap().len;
         let got = party.complete(|it| it.tag_recv(0, vec![0; len])).ok().unwrap();
