@@ -99,3 +99,18 @@ fn poll_loop() {
         example.ends_with(&["GOOD", "BYE"]);
     }
 }
+
+#[test]
+fn tokio() {
+    for transport in TRANSPORTS {
+        let server =
+            Example::start(env!("CARGO_BIN_EXE_tokio_server"), &["127.0.0.1:0"], transport);
+        let banner = server.line().unwrap();
+        let addr = banner.strip_prefix("listening on ").unwrap();
+        for _ in 0..2 {
+            let client = Example::start(env!("CARGO_BIN_EXE_tokio_client"), &[addr], transport);
+            client.ends_with(&["small: 5 bytes", "large: 10000000 bytes", "other: no such key"]);
+            assert_eq!(server.line().unwrap(), "a client left: Closed");
+        }
+    }
+}

@@ -18,4 +18,5 @@ mod partition;
 mod politeness;
 mod regions;
 mod stalls;
+mod threads;
 mod versions;

@@ -304,3 +304,36 @@ fn atomics() {
         rig.access(|it, key| it.workers[0].fetch_atomic(it.to, key, 0, Atomic::Xor(1u64)));
     });
 }
+
+#[test]
+fn a_shared_workers_small_messages_allocate_nothing() {
+    for transport in ["shm", "tcp"] {
+        let settings = Settings::default().with("transports", transport).unwrap();
+        let context = Context::with_settings(settings).unwrap();
+        let [client, server] = [(); 2].map(|()| context.shared_worker().unwrap());
+        let listener = server.listen("127.0.0.1:0").unwrap();
+        let connecting = client.connect(listener.local_addr());
+        let (from, to) = (listener.accept().wait().unwrap(), connecting.wait().unwrap());
+
+        let mut buffer = Buffer::from(vec![0; 8]);
+        let [_warming, warm] = [(); 2].map(|()| {
+            let before = ALLOCATIONS.get();
+            for round in 0..10 * ROUNDS {
+                let room = std::mem::take(&mut buffer);
+                let (send, mut receive) = match round % 2 {
+                    0 => (to.tag_send(1, "8 bytes!"), from.tag_recv(1, room)),
+                    _ => (to.stream_send("8 bytes!"), from.stream_recv_all(room)),
+                };
+                buffer = loop {
+                    client.progress();
+                    if let Some(received) = receive.try_wait(Duration::ZERO) {
+                        break received.unwrap().into_buffer();
+                    }
+                };
+                send.wait().unwrap();
+            }
+            ALLOCATIONS.get() - before
+        });
+        assert_eq!(warm, 0, "over {transport}");
+    }
+}

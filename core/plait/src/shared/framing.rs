@@ -170,3 +170,6 @@ pub fn parse_refusal(header: &[u8], payload_len: usize) -> Result<(u64, Error)> 
     let kind = if cause == Cause::TooLarge as u32 { ErrorKind::Limit } else { ErrorKind::Rejected };
     Ok((call, Error::new(kind, String::from_utf8_lossy(reason))))
 }
+
+#[cfg(test)]
+mod tests;

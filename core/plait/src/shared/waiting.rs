@@ -51,7 +51,8 @@ pub fn wait<T>(hub: &Hub, until: Option<Nanos>, mut goal: impl Goal<T>) -> Resul
     let (young_until, pulse) = (now.saturating_add(hub.spin_time), Pulse::new(&state.duty, now));
     let mut wait = Wait { hub, goal, until, young_until, pulse, idle_since: now };
     let (mut state, mut found) = wait.poll(state);
-    if found.is_none() {
+    // A caller that only looks in needs no way to rest.
+    if found.is_none() && until.is_none_or(|until| now < until) {
         (state, found) = wait.rest(state);
     }
     let State { duty, slots, .. } = &mut *state;
