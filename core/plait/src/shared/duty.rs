@@ -65,10 +65,6 @@ pub struct Duty {
     pub stopping: bool,
     /// How many graceful closes are unfinished.
     pub closes: usize,
-
-    /// How many more polls leave their operation to the background at once, and after a vain one.
-    pub skips: u32,
-    pub penalty: u32,
 }
 
 impl Duty {
@@ -87,8 +83,6 @@ impl Duty {
             thread: None,
             stopping: false,
             closes: 0,
-            skips: 0,
-            penalty: 0,
         }
     }
 

@@ -16,6 +16,10 @@ pub fn cooperate<T>(
 #[inline]
 pub fn charge(_spun: Nanos) {}
 
+pub fn give_way(cx: &mut Context<'_>) {
+    cx.waker().wake_by_ref();
+}
+
 pub fn ensure_driver<'a>(_hub: &'a Hub, _state: Guard<'a>) -> Result<Guard<'a>> {
     Err(super::undriven())
 }

@@ -9,6 +9,7 @@ use plait_base::error;
 use std::future::poll_fn;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use tokio::io::Interest;
@@ -40,6 +41,11 @@ pub fn charge(spun: Nanos) {
     for _ in (0..(spun / UNIT_NS).min(128)).take_while(|_| coop::has_budget_remaining()) {
         _ = coop::poll_proceed(&mut cx).map(|turn| turn.made_progress());
     }
+}
+
+/// Has the task polled again after the runtime's other tasks, timers and sockets.
+pub fn give_way(cx: &mut Context<'_>) {
+    _ = pin!(yield_now()).poll(cx);
 }
 
 /// Sees to it that the current runtime drives the worker.

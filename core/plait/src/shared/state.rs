@@ -2,6 +2,7 @@
 
 use super::duty::Duty;
 use super::peers::Peers;
+use super::polling::Pace;
 use super::slots::{Job, Outcome, Slots};
 use super::tags::Tags;
 use super::{calls, inbox, lines, peers, plain, reads, tags};
@@ -16,6 +17,7 @@ pub struct State {
     pub worker: Worker,
     pub slots: Slots,
     pub duty: Duty,
+    pub pace: Pace,
     pub tags: Tags,
     pub peers: Peers,
     /// The most that is allocated for one message.
@@ -28,6 +30,7 @@ impl State {
         Self {
             slots: Slots::default(),
             duty: Duty::new(Spin::new(clock::nanos(values.spin_time))),
+            pace: Pace::default(),
             tags: Tags::default(),
             peers: Peers::default(),
             limit: values.max_allocation.try_into().unwrap_or(usize::MAX),

@@ -2,6 +2,7 @@
 
 use super::Engine;
 use crate::matching::keeper::{self, Keeper, Landed, Letter};
+use crate::peer::Phase;
 use crate::request::State;
 use crate::shared::Pending;
 use crate::steps::ending::{self, held};
@@ -27,7 +28,10 @@ impl Engine {
     /// Fails if no more can come from an endpoint, with the reason.
     pub fn check_speaking(&mut self, endpoint: Endpoint) -> Result<()> {
         let peer = ending::speaking(&mut self.peers, endpoint)?;
-        self.shared.engage(peer);
+        // A connected lane stays parked, so that the caller can ask and then sleep.
+        if peer.phase == Phase::Idle {
+            self.shared.engage(peer);
+        }
         Ok(())
     }
 
