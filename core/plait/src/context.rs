@@ -41,7 +41,13 @@ impl Context {
 
     /// Makes a worker.
     pub fn worker(&self) -> Result<Worker> {
-        Worker::new(self)
+        Worker::new(self, 0)
+    }
+
+    /// Makes a worker whose requests are each followed by this many bytes, for libucp.
+    #[doc(hidden)]
+    pub fn worker_with_tail(&self, tail_bytes: u16) -> Result<Worker> {
+        Worker::new(self, tail_bytes)
     }
 
     /// Makes a region of `len` new, zeroed bytes that start at a page. Local peers map it, so their

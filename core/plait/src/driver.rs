@@ -52,13 +52,13 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub fn new(context: &Context) -> Result<Self> {
+    pub fn new(context: &Context, tail_bytes: u16) -> Result<Self> {
         let values = context.settings().values().clone();
         let port = Port::new(context.service.clone())?;
         let spin = Spin::new(clock::nanos(values.spin_time));
         let seed = u64::from_ne_bytes(plait_base::os::random()?);
         let (regions, clock) = (context.regions.clone(), Box::new(clock::now));
-        let engine = Engine::new(Config { values, seed, tail_bytes: 0, regions, clock });
+        let engine = Engine::new(Config { values, seed, tail_bytes, regions, clock });
         let waker = Waker { raised: Arc::default(), wakeup: port.wakeup() };
         Ok(Self { engine, wireup: Wireup::default(), port, waker, spin, looked: (0, 0) })
     }
@@ -66,6 +66,13 @@ impl Driver {
     /// Returns whether anything moved.
     #[inline(never)]
     pub fn progress(&mut self) -> bool {
+        self.look_if_late();
+        self.round(false)
+    }
+
+    /// As [`progress`](Self::progress), inlined for a caller that spins on it.
+    #[inline(always)]
+    pub fn poll(&mut self) -> bool {
         self.look_if_late();
         self.round(false)
     }

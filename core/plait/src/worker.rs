@@ -44,6 +44,7 @@ macro_rules! submit {
     }};
 }
 
+mod front_end;
 mod one_sided;
 
 pub(crate) fn after(timeout: Duration) -> Option<Nanos> {
@@ -52,8 +53,11 @@ pub(crate) fn after(timeout: Duration) -> Option<Nanos> {
 }
 
 impl Worker {
-    pub(crate) fn new(context: &Context) -> Result<Self> {
-        Ok(Self { driver: ManuallyDrop::new(Driver::new(context)?), lineage: Lineage::current() })
+    pub(crate) fn new(context: &Context, tail_bytes: u16) -> Result<Self> {
+        Ok(Self {
+            driver: ManuallyDrop::new(Driver::new(context, tail_bytes)?),
+            lineage: Lineage::current(),
+        })
     }
 
     #[inline(always)]

@@ -24,6 +24,13 @@ impl Op {
         }
     }
 
+    /// An operation that had nothing to do.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn done(endpoint: Option<Endpoint>, buffer: Buffer) -> Self {
+        Self::Done(Completion::new(0, 0, endpoint, buffer))
+    }
+
     /// An operation that could not start.
     #[inline(always)]
     #[doc(hidden)]
@@ -120,6 +127,13 @@ impl Completion {
     #[inline]
     pub fn data(&self) -> Option<&[u8]> {
         self.buffer.as_slice().map(|all| &all[..self.transferred()])
+    }
+
+    /// The error, if any, and the buffer.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn into_parts(self) -> (Option<Error>, Buffer) {
+        (self.error, self.buffer)
     }
 
     /// The operation's buffer, at its full length, for reuse.

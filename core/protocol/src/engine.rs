@@ -1,5 +1,6 @@
 //! The engine's face: each call checks its handles and passes on to a step.
 
+mod handing;
 mod one_sided;
 mod sharing;
 
@@ -352,18 +353,6 @@ impl Engine {
         requests.id(slot)
     }
 
-    /// The bytes that follow a request, aligned to 16. They never move, are zero at first, and
-    /// keep their content when the request is reused.
-    pub fn tail(&self, id: RequestId) -> Result<*mut u8> {
-        Ok(self.shared.requests.tail(self.shared.requests.slot(id)?))
-    }
-
-    /// The next request that is complete. It stays valid until it is [taken](Self::take).
-    #[inline(always)]
-    pub fn next_done(&mut self) -> Option<RequestId> {
-        self.shared.requests.next_done().map(|slot| self.shared.requests.id(slot))
-    }
-
     /// Whether a request has its completion.
     #[inline(always)]
     pub fn is_complete(&self, id: RequestId) -> Result<bool> {
@@ -378,7 +367,7 @@ impl Engine {
         Ok(self.shared.requests.take(slot))
     }
 
-    /// [`next_done`](Self::next_done) and [`take`](Self::take) in one.
+    /// [Takes](Self::take) the request that completed first.
     #[inline(always)]
     pub fn next_completion(&mut self) -> Option<(RequestId, Completion)> {
         self.shared.requests.take_next()

@@ -37,4 +37,6 @@ pub use memory::{Action, Atomic, Operator, Refusal, Region, Registry, RemoteKey,
 pub use peer::Role;
 pub use plan::{Protocol, protocols};
 pub use request::Parting;
+pub use steps::ending::closed;
 pub use steps::notify::Notice;
+pub use steps::supply::declined;

@@ -47,7 +47,7 @@ pub enum State {
     },
     /// Complete, and in the queue of finished requests.
     Done,
-    /// Complete, and out of that queue.
+    /// Its completion has been given out, and a front end keeps it for its tail.
     Reported,
 }
 
@@ -107,6 +107,19 @@ impl Request {
     #[inline(always)]
     pub fn number(&self) -> u32 {
         self.key.index()
+    }
+
+    /// Moves the outcome and the buffer out.
+    #[inline(always)]
+    fn completion(&mut self) -> Completion {
+        Completion {
+            error: self.error.take(),
+            len: self.len,
+            tag: self.tag,
+            endpoint: self.endpoint,
+            user_data: self.user_data,
+            buffer: self.buffer.take(),
+        }
     }
 
     /// Stores bytes of a receive. After its unpacking has failed, the rest are dropped.
@@ -288,12 +301,29 @@ impl Requests {
         !self.done.is_empty()
     }
 
-    /// The request that completed first of those not yet reported.
+    /// The request that completed first of those not yet reported, and its completion.
     #[inline(always)]
-    pub fn next_done(&mut self) -> Option<Slot> {
+    pub fn report_next(&mut self) -> Option<(Slot, Completion)> {
         let slot = self.done.pop(&mut Threads)?;
         self[slot].state = State::Reported;
-        Some(slot)
+        Some((slot, self[slot].completion()))
+    }
+
+    /// The completion of a request that is complete and not yet reported.
+    pub fn report(&mut self, slot: Slot) -> Option<Completion> {
+        (self[slot].state == State::Done).then(|| {
+            self.done.remove(&mut Threads, slot);
+            self[slot].state = State::Reported;
+            self[slot].completion()
+        })
+    }
+
+    /// Frees a request if it has been reported.
+    #[inline(always)]
+    pub fn discard(&mut self, slot: Slot) {
+        if self[slot].state == State::Reported {
+            self.vacate(slot);
+        }
     }
 
     /// Frees the request that completed first of those not yet reported.
@@ -306,27 +336,24 @@ impl Requests {
     /// Frees a request and gives its completion, if it is complete.
     #[inline(always)]
     pub fn take(&mut self, slot: Slot) -> Option<Completion> {
-        match self[slot].state {
-            State::Done => self.done.remove(&mut Threads, slot),
-            State::Reported => {}
-            _ => return None,
+        if self[slot].state != State::Done {
+            return None;
         }
+        self.done.remove(&mut Threads, slot);
         Some(self.free(slot))
     }
 
     #[inline(always)]
     fn free(&mut self, slot: Slot) -> Completion {
+        self.vacate(slot);
+        self[slot].completion()
+    }
+
+    #[inline(always)]
+    fn vacate(&mut self, slot: Slot) {
         self.vacant.push(&mut Threads, slot);
         let request = &mut self[slot];
         (request.state, request.key) = (State::Free, request.key.next());
-        Completion {
-            error: request.error.take(),
-            len: request.len,
-            tag: request.tag,
-            endpoint: request.endpoint,
-            user_data: request.user_data,
-            buffer: request.buffer.take(),
-        }
     }
 
     /// What to tell the submitter of a request that has just been started.

@@ -9,6 +9,7 @@ mod table;
 mod ucx;
 mod units;
 
+use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -72,6 +73,12 @@ impl Settings {
     /// An empty variable counts as unset, and an unknown `PLAIT_*` variable is an error.
     pub fn from_env() -> Result<Self> {
         env::read(std::env::vars_os())
+    }
+
+    /// As [`from_env`](Self::from_env), over the given variables. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn from_variables(variables: impl Iterator<Item = (OsString, OsString)>) -> Result<Self> {
+        env::read(variables)
     }
 
     /// Changes one setting, as in `set("rndv_threshold", "8 KiB")`.

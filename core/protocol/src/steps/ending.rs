@@ -8,6 +8,7 @@ use crate::wire::{Control, Flow};
 use crate::{Buffer, Endpoint, Op};
 use plait_base::{Error, Result, error};
 
+/// What the receives of an endpoint fail with when the program closes it.
 pub fn closed() -> Error {
     error!(Closed, "the endpoint was closed")
 }

@@ -52,7 +52,7 @@ pub fn worker(shared: &mut Shared, peers: &mut Peers) -> Op {
     shared.requests.submitted(whole)
 }
 
-fn has_unflushed(peer: &Peer) -> bool {
+pub fn has_unflushed(peer: &Peer) -> bool {
     let sending = peer.outbox.queues.iter().any(|queue| !queue.is_empty())
         || peer.outbox.partial.is_some()
         || !peer.outlet.is_settled();

@@ -146,10 +146,7 @@ fn on_control(shared: &mut Shared, peer: &mut Peer, control: Control) -> Result<
         Control::Source { id, split, source } => demand::on_source(peer, id, split, source)?,
         Control::Wrote { id, upto } => demand::on_wrote(shared, peer, id, upto)?,
         Control::Read { id, upto } => supply::on_read(shared, peer, id, upto)?,
-        Control::Decline { id } => {
-            let why = error!(Rejected, "the receiver declined the message");
-            supply::on_dropped(shared, peer, id, Some(why))?;
-        }
+        Control::Decline { id } => supply::on_dropped(shared, peer, id, Some(supply::declined()))?,
         Control::Cancel { id } => demand::on_cancel(shared, peer, id),
         Control::Canceled { id } => supply::on_dropped(shared, peer, id, None)?,
         Control::Matched { id } => supply::on_matched(shared, peer, id)?,

@@ -7,7 +7,7 @@ use crate::request::{Slot, State};
 use crate::shared::Shared;
 use crate::wire::{Control, Flow, Packet};
 use plait_base::settings::DirectCopy;
-use plait_base::{Error, Result};
+use plait_base::{Error, Result, error};
 use plait_transport::{Direction, Remote, Span};
 use std::ops::Range;
 
@@ -143,6 +143,11 @@ pub fn on_read(shared: &mut Shared, peer: &mut Peer, id: u64, upto: usize) -> Re
         peer.outbox.supplying.push_front(id);
     }
     Ok(())
+}
+
+/// What a send fails with if its receiver declines it.
+pub fn declined() -> Error {
+    error!(Rejected, "the receiver declined the message")
 }
 
 /// The receiver forgot the announcement. With no `why`, that was at our own wish.

@@ -1,0 +1,50 @@
+//! What plait's own libucp needs of a worker beyond the public API. None of it is stable.
+
+use super::{Worker, after};
+use crate::{Buffer, Endpoint, Op};
+use plait_protocol::Engine;
+use std::time::Duration;
+
+#[doc(hidden)]
+impl Worker {
+    /// The engine. In a forked child, only what touches no lane may be asked of it.
+    #[inline(always)]
+    pub fn engine(&mut self) -> &mut Engine {
+        &mut self.driver.engine
+    }
+
+    /// As [`progress`](Self::progress), for a caller that spins on it and is not a forked child.
+    #[inline(always)]
+    pub fn poll(&mut self) -> bool {
+        self.driver.poll()
+    }
+
+    /// Whether [`next_event`](Self::next_event) has one.
+    #[inline(always)]
+    pub fn has_events(&mut self) -> bool {
+        self.driver.has_events()
+    }
+
+    /// As [`flush`](Self::flush), but an endpoint with nothing to flush need not be connected.
+    pub fn flush_if_used(&mut self, endpoint: Endpoint) -> Op {
+        match self.driver() {
+            Ok(driver) => driver.engine.flush_if_used(endpoint),
+            Err(error) => Op::failed(error, Some(endpoint), Buffer::EMPTY),
+        }
+    }
+
+    /// Makes progress until some operation has completed, or `timeout` has passed.
+    pub fn wait_for_completion(&mut self, timeout: Duration) {
+        if let Ok(driver) = self.driver() {
+            driver.wait_for(after(timeout), |it| it.engine.has_completions().then_some(()));
+        }
+    }
+
+    /// Makes progress until an endpoint has its lane or has failed. A handshake has a time limit.
+    pub fn wait_for_connection(&mut self, endpoint: Endpoint) {
+        if let Some(driver) = self.driver().ok().filter(|it| it.engine.wants_lane(endpoint)) {
+            driver.engine.engage(endpoint);
+            driver.wait_for(None, |it| (!it.engine.wants_lane(endpoint)).then_some(()));
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What a front end needs that hands requests to its caller, who keeps them past their completion.
+
+use super::Engine;
+use crate::peer::Phase;
+use crate::request::State;
+use crate::shared::Pending;
+use crate::steps::ending::held;
+use crate::steps::flush;
+use crate::{Buffer, Completion, Endpoint, Op, RequestId};
+use plait_base::Result;
+use plait_transport::Bytes;
+
+impl Engine {
+    /// The bytes that follow a request, aligned to 16. They never move, are zero at first, and
+    /// keep their content when the request is reused.
+    #[inline(always)]
+    pub fn tail(&self, id: RequestId) -> Result<*mut u8> {
+        Ok(self.shared.requests.tail(self.shared.requests.slot(id)?))
+    }
+
+    /// The next request that is complete, with its tail and its completion. The request stays until
+    /// it is [discarded](Self::discard).
+    #[inline(always)]
+    pub fn report_next(&mut self) -> Option<(RequestId, *mut u8, Completion)> {
+        let requests = &mut self.shared.requests;
+        let (slot, completion) = requests.report_next()?;
+        Some((requests.id(slot), requests.tail(slot), completion))
+    }
+
+    /// As [`report_next`](Self::report_next), for one request if it is complete and not reported.
+    pub fn report(&mut self, id: RequestId) -> Option<(*mut u8, Completion)> {
+        let requests = &mut self.shared.requests;
+        let slot = requests.slot(id).ok()?;
+        Some((requests.tail(slot), requests.report(slot)?))
+    }
+
+    /// A request that stands for no operation, and counts as reported.
+    #[inline(always)]
+    pub fn reserve(&mut self) -> RequestId {
+        let slot = self.shared.requests.start(State::Reported, None, Buffer::EMPTY);
+        self.shared.requests.id(slot)
+    }
+
+    /// Frees a request that has been reported. Any other id is ignored.
+    #[inline(always)]
+    pub fn discard(&mut self, id: RequestId) {
+        if let Ok(slot) = self.shared.requests.slot(id) {
+            self.shared.requests.discard(slot);
+        }
+    }
+
+    /// Whether cancelling a request would leave some of its bytes sent.
+    pub fn has_begun(&self, id: RequestId) -> bool {
+        self.shared.requests.slot(id).is_ok_and(|slot| {
+            let request = &self.shared.requests[slot];
+            let in_pieces = [State::Accessing, State::Queued(crate::wire::Flow::Stream)];
+            in_pieces.contains(&request.state) && request.len > 0
+        })
+    }
+
+    /// Receives bytes that the front end holds, as if they were a message.
+    pub fn fill(&mut self, mut buffer: Buffer, bytes: &[u8]) -> Op {
+        if let Err(error) = buffer.begin_receive() {
+            return Op::failed(error, None, buffer);
+        }
+        let requests = &mut self.shared.requests;
+        let slot = requests.start(State::Filling, None, buffer);
+        requests[slot].len = bytes.len();
+        // SAFETY: the bytes are a slice.
+        unsafe { requests[slot].fill(0, Bytes::of(bytes)) };
+        requests.complete_receive(slot);
+        requests.submitted(slot)
+    }
+
+    /// How many bytes of an endpoint's stream wait to be read. If none do and none can come, why.
+    #[inline]
+    pub fn unread(&mut self, from: Endpoint) -> Result<usize> {
+        let peer = held(&mut self.peers, from)?;
+        match (peer.inbox.unread.len(), &peer.ending.ended) {
+            (0, Some(why)) => Err(why.clone()),
+            (len, _) => Ok(len),
+        }
+    }
+
+    /// Gives notice again that an endpoint has failed, if it has.
+    pub fn repeat_failure(&mut self, endpoint: Endpoint) {
+        let dead = held(&mut self.peers, endpoint).ok().filter(|peer| peer.phase == Phase::Dead);
+        if let Some(why) = dead.and_then(|peer| peer.ending.failure.clone()) {
+            self.shared.notices.push_back(Pending::Failed(endpoint, why));
+        }
+    }
+
+    /// As [`flush`](Self::flush), but an endpoint with nothing to flush need not be connected.
+    pub fn flush_if_used(&mut self, endpoint: Endpoint) -> Op {
+        match held(&mut self.peers, endpoint) {
+            Ok(peer) if !peer.is_over() && !flush::has_unflushed(peer) => {
+                Op::done(Some(endpoint), Buffer::EMPTY)
+            }
+            _ => self.flush(endpoint),
+        }
+    }
+
+    /// Starts to connect an endpoint that has not begun to.
+    pub fn engage(&mut self, endpoint: Endpoint) {
+        if let Ok(peer) = held(&mut self.peers, endpoint) {
+            self.shared.engage(peer);
+        }
+    }
+}

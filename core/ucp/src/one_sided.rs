@@ -1,0 +1,173 @@
+//! Puts, gets, atomics, fences and a worker's flush.
+
+use crate::abi::*;
+use crate::datatype::{self, with_buffer};
+use crate::endpoint::Ep;
+use crate::memory::Rkey;
+use crate::request::{self, Kind, Param, param};
+use crate::status::{self, StatusPtr};
+use crate::worker::{Held, UcpWorker};
+use plait::{Atomic, Buffer, Op, Result, Word};
+use plait_base::error;
+
+/// Starts a put or a get. One of no bytes needs no key.
+#[inline(always)]
+pub unsafe fn transfer(
+    held: &mut Held<'_>,
+    ep: *const Ep,
+    buffer: Buffer,
+    (remote_addr, rkey): (u64, *const Rkey),
+    writes: bool,
+) -> Op {
+    let (state, peer) = (held.state(), (*ep).endpoint);
+    state.tally.access(buffer.len());
+    match rkey.as_ref() {
+        _ if buffer.is_empty() => Op::done(Some(peer), buffer),
+        Some(rkey) if writes => state.worker.put(peer, &rkey.key, rkey.offset(remote_addr), buffer),
+        Some(rkey) => state.worker.get(peer, &rkey.key, rkey.offset(remote_addr), buffer),
+        None => Op::failed(error!(InvalidInput, "the remote key is NULL"), Some(peer), buffer),
+    }
+}
+
+/// Puts each element of a scatter-gather list, and returns a flush if some are not done at once.
+#[cold]
+unsafe fn put_list(
+    held: &mut Held<'_>,
+    ep: *const Ep,
+    local: *const ucp_dt_local_sgl_t,
+    count: usize,
+    param: Param,
+) -> Result<Op> {
+    let bad =
+        || error!(InvalidInput, "a scatter-gather put needs two whole lists with the same lengths");
+    let remote = param!(param.remote if UCP_OP_ATTR_FIELD_REMOTE).filter(|remote| {
+        !remote.is_null()
+            && !local.is_null()
+            && param!(param.remote_datatype if UCP_OP_ATTR_FIELD_REMOTE_DATATYPE)
+                == Some(UCP_DATATYPE_SGL)
+            && param!(param.remote_count if UCP_OP_ATTR_FIELD_REMOTE_COUNT)
+                .is_none_or(|it| it == count)
+    });
+    let remote = remote.ok_or_else(bad)?;
+    let buffers = given!(local.buffers if UCP_DT_LOCAL_SGL_FIELD_BUFFERS).ok_or_else(bad)?;
+    let lengths = given!(local.lengths if UCP_DT_LOCAL_SGL_FIELD_LENGTHS).ok_or_else(bad)?;
+    let addrs =
+        given!(remote.remote_addrs if UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS).ok_or_else(bad)?;
+    let rkeys = given!(remote.rkeys if UCP_DT_REMOTE_SGL_FIELD_RKEYS).ok_or_else(bad)?;
+    if (*local).field_mask & (UCP_DT_LOCAL_SGL_FIELD_COUNTS | UCP_DT_LOCAL_SGL_FIELD_STRIDES) != 0 {
+        return Err(error!(Unsupported, "a scatter-gather list cannot have counts or strides"));
+    }
+    let theirs = given!(remote.lengths if UCP_DT_REMOTE_SGL_FIELD_LENGTHS).unwrap_or(lengths);
+    if (0..count).any(|at| *lengths.add(at) != *theirs.add(at)) {
+        return Err(bad());
+    }
+    let mut pending = false;
+    for at in 0..count {
+        let buffer = Buffer::from_raw(*buffers.add(at), *lengths.add(at));
+        match transfer(held, ep, buffer, (*addrs.add(at), *rkeys.add(at)), true) {
+            // Earlier elements may still have their buffers, so the flush reports it.
+            Op::Done(done) if pending => held.state().refused |= done.error().is_some(),
+            Op::Done(done) => _ = done.ok()?,
+            op => pending = request::detach(held, op, Kind::Detached, 0) == UCS_INPROGRESS,
+        }
+    }
+    let peer = (*ep).endpoint;
+    Ok(if pending { held.state().worker.flush(peer) } else { Op::done(Some(peer), Buffer::EMPTY) })
+}
+
+#[inline(always)]
+unsafe fn atomic<T: Word>(
+    ep: *const Ep,
+    opcode: u32,
+    operand: *const T,
+    (remote_addr, rkey): (u64, &Rkey),
+    param: Param,
+) -> StatusPtr {
+    let reply =
+        param!(param.reply_buffer if UCP_OP_ATTR_FIELD_REPLY_BUFFER).filter(|it| !it.is_null());
+    let operand = operand.read_unaligned();
+    let atomic = match (opcode, reply) {
+        (UCP_ATOMIC_OP_ADD, _) => Atomic::Add(operand),
+        (UCP_ATOMIC_OP_AND, _) => Atomic::And(operand),
+        (UCP_ATOMIC_OP_OR, _) => Atomic::Or(operand),
+        (UCP_ATOMIC_OP_XOR, _) => Atomic::Xor(operand),
+        (UCP_ATOMIC_OP_SWAP, _) => Atomic::Swap(operand),
+        (UCP_ATOMIC_OP_CSWAP, Some(reply)) => {
+            Atomic::CompareSwap { expected: operand, new: reply.cast::<T>().read_unaligned() }
+        }
+        _ => return bad_atomic(),
+    };
+    let (mut held, peer, offset) =
+        ((*(*ep).worker).hold(), (*ep).endpoint, rkey.offset(remote_addr));
+    let state = held.state();
+    state.tally.access(size_of::<T>());
+    let Some(reply) = reply else {
+        let op = state.worker.atomic(peer, &rkey.key, offset, atomic);
+        return request::of_send(&mut held, op, param, Kind::Send, 0);
+    };
+    let op = state.worker.fetch_atomic(peer, &rkey.key, offset, atomic);
+    let kind = if size_of::<T>() == 4 { Kind::Fetch32 } else { Kind::Fetch64 };
+    request::of_send(&mut held, op, param, kind, reply.expose_provenance() as u64)
+}
+
+#[cold]
+fn bad_atomic() -> StatusPtr {
+    let needs =
+        "a known operation, a key, one element of 4 or 8 bytes and, to compare, a reply buffer";
+    StatusPtr::of(status::of(&error!(InvalidInput, "an atomic needs {needs}")))
+}
+
+export! {
+    fn ucp_put_nbx(ep: *const Ep, addr: *mut u8, count: usize, remote_addr: u64, rkey: *const Rkey, param: Param) -> StatusPtr {
+        if datatype::of(param) == UCP_DATATYPE_SGL {
+            let mut held = (*(*ep).worker).hold();
+            return match put_list(&mut held, ep, addr.cast(), count, param) {
+                Ok(op) => {
+                    let kind = if op.pending().is_some() { Kind::Flush } else { Kind::Send };
+                    request::of_send(&mut held, op, &request::without(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL), kind, 0)
+                }
+                Err(error) => StatusPtr::of(status::of(&error)),
+            };
+        }
+        with_buffer!(param, addr, count, false, StatusPtr::of, |buffer| {
+            let mut held = (*(*ep).worker).hold();
+            let op = transfer(&mut held, ep, buffer, (remote_addr, rkey), true);
+            request::of_send(&mut held, op, param, Kind::Send, 0)
+        })
+    }
+
+    fn ucp_get_nbx(ep: *const Ep, addr: *mut u8, count: usize, remote_addr: u64, rkey: *const Rkey, param: Param) -> StatusPtr {
+        with_buffer!(param, addr, count, true, StatusPtr::of, |buffer| {
+            let mut held = (*(*ep).worker).hold();
+            let op = transfer(&mut held, ep, buffer, (remote_addr, rkey), false);
+            request::of_send(&mut held, op, param, Kind::Get, datatype::is_generic(param).into())
+        })
+    }
+
+    fn ucp_atomic_op_nbx(
+        ep: *const Ep,
+        opcode: u32,
+        operand: *const u8,
+        count: usize,
+        remote_addr: u64,
+        rkey: *const Rkey,
+        param: Param,
+    ) -> StatusPtr {
+        match (datatype::element(param), datatype::plain_len(param, operand, count), rkey.as_ref()) {
+            (Some(8), Some(8), Some(rkey)) => atomic::<u64>(ep, opcode, operand.cast(), (remote_addr, rkey), param),
+            (Some(4), Some(4), Some(rkey)) => atomic::<u32>(ep, opcode, operand.cast(), (remote_addr, rkey), param),
+            _ => bad_atomic(),
+        }
+    }
+
+    fn ucp_worker_fence(worker: *const UcpWorker) -> Status {
+        (*worker).hold_quietly().state().worker.fence();
+        UCS_OK
+    }
+
+    fn ucp_worker_flush_nbx(worker: *const UcpWorker, param: Param) -> StatusPtr {
+        let mut held = (*worker).hold();
+        let op = held.state().worker.flush_all();
+        request::of_flush(&mut held, op, param, Kind::Flush, 0)
+    }
+}

@@ -1,0 +1,100 @@
+//! Progress: it moves the engine, and then runs the program's callbacks for what happened.
+
+use crate::abi::*;
+use crate::status::StatusPtr;
+use crate::worker::{Held, State, UcpWorker};
+use crate::{active, endpoint, listener, request, status};
+use plait::Event;
+use std::time::{Duration, Instant};
+
+/// The most callbacks in one call, since each may start an operation that is complete already.
+const MOST_EVENTS: u32 = 4096;
+/// Callers spin on progress. After this many idle calls, some 30 us, other threads get a turn: with
+/// more processes than cores, one of them may be the peer.
+const POLLS_PER_YIELD: u32 = 2048;
+/// How long a worker that is being destroyed waits for peers to acknowledge its graceful closes.
+const LINGER: Duration = Duration::from_secs(2);
+
+#[inline(always)]
+unsafe fn progress(worker: &UcpWorker) -> u32 {
+    if worker.lineage.is_inherited() {
+        return 0;
+    }
+    let mut held = worker.hold();
+    let mut count = u32::from(held.state().worker.poll());
+    while count < MOST_EVENTS {
+        let inner = &mut held.state().worker;
+        if let Some((id, tail, done)) = inner.engine().report_next() {
+            request::complete(&mut held, id, tail, done);
+        } else if inner.has_events() {
+            on_event(&mut held);
+        } else {
+            break;
+        }
+        count += 1;
+    }
+    let idle = &mut held.state().idle_polls;
+    *idle = if count == 0 { idle.wrapping_add(1) } else { 0 };
+    if *idle % POLLS_PER_YIELD == POLLS_PER_YIELD - 1 {
+        drop(held);
+        std::thread::yield_now();
+    }
+    count
+}
+
+/// Handles an event, of which there is one, and which is no completion.
+#[inline(never)]
+unsafe fn on_event(held: &mut Held<'_>) {
+    let (ours, State { worker, descriptors, .. }) = (held.0, held.state());
+    match worker.next_event() {
+        Some(Event::Active(message)) => {
+            if let Some(data) = descriptors.describe(message) {
+                active::arrived(held, data);
+            }
+        }
+        Some(Event::Incoming(client)) => listener::incoming(held, client),
+        Some(Event::Joined(joined)) => _ = held.state().endpoints.entry(ours, joined),
+        Some(Event::Closed(closed)) => endpoint::ended(held, closed, None),
+        Some(Event::Failed(failed, why)) => {
+            // A peer that has never been ours to use is free to vanish.
+            let is_ours = held.state().endpoints.is_claimed(failed);
+            let status = if is_ours { status::of(&why) } else { UCS_ERR_CONNECTION_RESET };
+            endpoint::ended(held, failed, Some(status));
+        }
+        _ => {}
+    }
+}
+
+/// Makes progress until an operation completes, for the blocking calls of the legacy interface.
+pub unsafe fn wait(worker: *const UcpWorker, request: StatusPtr) -> Status {
+    if request.status() != UCS_INPROGRESS {
+        return request.status();
+    }
+    loop {
+        let status = request::ucp_request_check_status(request.0);
+        if status != UCS_INPROGRESS {
+            request::ucp_request_free(request.0);
+            return status;
+        }
+        ucp_worker_progress(worker);
+    }
+}
+
+/// Gives the closes that are unfinished some time. What TCP has not had acknowledged can be lost
+/// when its socket is closed. No callback runs.
+pub unsafe fn linger(state: &mut State) {
+    let give_up = Instant::now() + LINGER;
+    while state.closing > 0 {
+        let Some(left) = give_up.checked_duration_since(Instant::now()) else { return };
+        match state.worker.engine().report_next() {
+            Some((_, tail, done)) => state.closing -= usize::from(request::is_closing(tail, &done)),
+            None => state.worker.wait_for_completion(left),
+        }
+    }
+}
+
+export! {
+    fn ucp_worker_progress(worker: *const UcpWorker) -> u32 {
+        progress(&*worker)
+    }
+}

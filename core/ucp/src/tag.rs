@@ -1,0 +1,108 @@
+//! Tagged messages.
+
+use crate::abi::*;
+use crate::datatype::{self, with_buffer};
+use crate::endpoint::Ep;
+use crate::request::{self, Kind, Param, param};
+use crate::status::StatusPtr;
+use crate::worker::{Held, UcpWorker};
+use libc::c_void;
+use plait::{Filter, Message, Op};
+use std::ptr;
+
+#[inline(always)]
+unsafe fn send(
+    ep: *const Ep,
+    addr: *mut u8,
+    count: usize,
+    tag: u64,
+    param: Param,
+    sync: bool,
+) -> StatusPtr {
+    with_buffer!(param, addr, count, false, StatusPtr::of, |buffer| {
+        let (mut held, to) = ((*(*ep).worker).hold(), (*ep).endpoint);
+        let state = held.state();
+        state.tally.send(buffer.len());
+        let op = match sync {
+            true => state.worker.tag_send_sync(to, tag, buffer),
+            false => state.worker.tag_send(to, tag, buffer),
+        };
+        request::of_send(&mut held, op, param, Kind::Send, 0)
+    })
+}
+
+#[inline(always)]
+unsafe fn received(held: &mut Held<'_>, op: Op, param: Param) -> StatusPtr {
+    request::of_receive(held, op, param, Kind::TagRecv, datatype::is_generic(param), |info| {
+        if let Some(out) =
+            param!(param.recv_info if UCP_OP_ATTR_FIELD_RECV_INFO).filter(|it| !it.is_null())
+        {
+            out.cast::<ucp_tag_recv_info_t>().write(info);
+        }
+    })
+}
+
+export! {
+    fn ucp_tag_send_nbx(ep: *const Ep, addr: *mut u8, count: usize, tag: u64, param: Param) -> StatusPtr {
+        send(ep, addr, count, tag, param, false)
+    }
+
+    fn ucp_tag_send_sync_nbx(ep: *const Ep, addr: *mut u8, count: usize, tag: u64, param: Param) -> StatusPtr {
+        send(ep, addr, count, tag, param, true)
+    }
+
+    fn ucp_tag_recv_nbx(
+        worker: *const UcpWorker,
+        addr: *mut u8,
+        count: usize,
+        tag: u64,
+        mask: u64,
+        param: Param,
+    ) -> StatusPtr {
+        let refuse = move |status| request::refuse_receive(worker, param, status);
+        with_buffer!(param, addr, count, true, refuse, |buffer| {
+            let mut held = (*worker).hold();
+            let op = held.state().worker.tag_recv(Filter::masked(tag, mask), buffer);
+            received(&mut held, op, param)
+        })
+    }
+
+    /// The handle of a message that is removed is the engine's. Any other is only not null.
+    fn ucp_tag_probe_nb(
+        worker: *const UcpWorker,
+        tag: u64,
+        mask: u64,
+        remove: i32,
+        info: *mut ucp_tag_recv_info_t,
+    ) -> *mut c_void {
+        let (mut held, filter) = ((*worker).hold_quietly(), Filter::masked(tag, mask));
+        let worker = &mut held.state().worker;
+        let found = match remove {
+            0 => worker.probe(filter).map(|found| found.map(|envelope| (1, envelope))),
+            _ => worker.claim(filter).map(|found| found.map(|(it, envelope)| (it.to_bits(), envelope))),
+        };
+        let Ok(Some((handle, envelope))) = found else { return ptr::null_mut() };
+        if !info.is_null() {
+            info.write(ucp_tag_recv_info_t { sender_tag: envelope.tag, length: envelope.len });
+        }
+        ptr::without_provenance_mut(handle as usize)
+    }
+
+    fn ucp_tag_msg_recv_nbx(
+        worker: *const UcpWorker,
+        addr: *mut u8,
+        count: usize,
+        message: *const c_void,
+        param: Param,
+    ) -> StatusPtr {
+        let refuse = move |status| request::refuse_receive(worker, param, status);
+        let Some(message) = Message::from_bits(message.addr() as u64) else {
+            return refuse(UCS_ERR_INVALID_PARAM);
+        };
+        with_buffer!(param, addr, count, true, refuse, |buffer| {
+            let mut held = (*worker).hold();
+            let op = held.state().worker.fetch(message, buffer);
+            received(&mut held, op, param)
+        })
+    }
+}
