@@ -21,6 +21,8 @@ pub struct Ep {
     is_shown: bool,
     /// It came from a socket address, so the peer's close ends it.
     pub by_socket: bool,
+    /// It leads to this same worker.
+    pub is_own: bool,
     /// The program asked to hear of a peer's failure.
     minds_failure: bool,
     on_error: Option<ucp_err_handler_t>,
@@ -53,6 +55,7 @@ impl Ep {
             is_claimed,
             is_shown,
             by_socket,
+            is_own: false,
             minds_failure,
             on_error,
             dialled,
@@ -190,6 +193,7 @@ unsafe fn create(held: &mut Held<'_>, params: *const ucp_ep_params_t) -> Result<
     ((*ep).is_claimed, (*ep).by_socket, (*ep).dialled) =
         (true, client.is_some() || to.is_some(), to);
     (*ep).name = text::name(given!(params.name if UCP_EP_PARAM_FIELD_NAME), ep);
+    (*ep).is_own = state.worker.path(endpoint).is_some_and(|it| it.transport == "self");
     (*ep).modify(params);
     // A peer that joined may have failed already, and the program must hear of that too.
     state.worker.engine().repeat_failure(endpoint);

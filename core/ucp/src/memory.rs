@@ -43,12 +43,14 @@ unsafe fn map(context: &Context, params: *const ucp_mem_map_params_t) -> Result<
         | right(UCP_MEM_MAP_PROT_REMOTE_WRITE, Rights::WRITE | Rights::ATOMIC);
     let writable = prot & (UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_MEM_MAP_PROT_REMOTE_WRITE) != 0;
     match (flags & UCP_MEM_MAP_ALLOCATE != 0, flags & UCP_MEM_MAP_FIXED != 0) {
+        // Open MPI frees whatever address it is told for no bytes.
+        _ if len == 0 => context.register(Buffer::from_raw_mut(std::ptr::null_mut(), 0), rights),
         (true, true) => context.allocate_at(addr.addr(), len, rights),
         (true, false) if addr.is_null() => context.allocate(len, rights),
         (true, false) => {
             context.allocate_at(addr.addr(), len, rights).or_else(|_| context.allocate(len, rights))
         }
-        (false, false) if len == 0 || !addr.is_null() => context.register(
+        (false, false) if !addr.is_null() => context.register(
             if writable { Buffer::from_raw_mut(addr, len) } else { Buffer::from_raw(addr, len) },
             rights,
         ),

@@ -7,7 +7,7 @@ use crate::request::{self, Kind, Param, param};
 use crate::status::StatusPtr;
 use crate::worker::{Held, UcpWorker};
 use libc::c_void;
-use plait::{Filter, Message, Op};
+use plait::{Filter, Message, Op, Worker};
 use std::ptr;
 
 #[inline(always)]
@@ -27,12 +27,28 @@ unsafe fn send(
             true => state.worker.tag_send_sync(to, tag, buffer),
             false => state.worker.tag_send(to, tag, buffer),
         };
+        if (*ep).is_own && op.pending().is_some() {
+            state.awaits_itself = true;
+            settle_own(&mut state.worker);
+        }
         request::of_send(&mut held, op, param, Kind::Send, 0)
     })
 }
 
+/// Takes a rendezvous of a worker with itself to its end. In UCX such a message moves within the
+/// call that matches it, and programs have come to rely on that.
+#[cold]
+fn settle_own(worker: &mut Worker) {
+    const STEPS: usize = 4;
+    _ = (0..STEPS).all(|_| worker.progress());
+}
+
 #[inline(always)]
 unsafe fn received(held: &mut Held<'_>, op: Op, param: Param) -> StatusPtr {
+    let state = held.state();
+    if state.awaits_itself && op.pending().is_some_and(|id| state.worker.engine().is_filling(id)) {
+        settle_own(&mut state.worker);
+    }
     request::of_receive(held, op, param, Kind::TagRecv, datatype::is_generic(param), |info| {
         if let Some(out) =
             param!(param.recv_info if UCP_OP_ATTR_FIELD_RECV_INFO).filter(|it| !it.is_null())

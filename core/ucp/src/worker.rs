@@ -45,6 +45,8 @@ pub struct State {
     pub closing: usize,
     /// A refusal of an operation with no request, for the next flush to report.
     pub refused: bool,
+    /// It has sent itself a message that had to wait for its receive.
+    pub awaits_itself: bool,
     /// Calls of progress in a row that found nothing.
     pub idle_polls: u32,
     pub tally: Tally,
@@ -147,6 +149,7 @@ unsafe fn create(
         initialised: Vec::new(),
         closing: 0,
         refused: false,
+        awaits_itself: false,
         idle_polls: 0,
         tally: Tally::default(),
     };

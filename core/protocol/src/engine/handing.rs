@@ -49,6 +49,13 @@ impl Engine {
         }
     }
 
+    /// Whether a receive has its message, and waits for the bytes.
+    #[inline]
+    pub fn is_filling(&self, id: RequestId) -> bool {
+        let requests = &self.shared.requests;
+        requests.slot(id).is_ok_and(|slot| requests[slot].state == State::Filling)
+    }
+
     /// Whether cancelling a request would leave some of its bytes sent.
     pub fn has_begun(&self, id: RequestId) -> bool {
         self.shared.requests.slot(id).is_ok_and(|slot| {

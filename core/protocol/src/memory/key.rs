@@ -2,7 +2,7 @@
 
 use super::{Extent, Rights};
 use crate::wire::MAX_MESSAGE;
-use plait_base::{Result, error};
+use plait_base::{ErrorKind, Result, error};
 use plait_transport::{Label, Locator, Neighbour, View};
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -175,12 +175,17 @@ impl RemoteKey {
         let locator = locator.ok_or_else(|| {
             error!(Unsupported, "the region is not a shared allocation, so it cannot be mapped")
         })?;
-        let open = || {
+        if self.0.view.get().is_none() {
             let label = label(token, len, rights);
-            View::open(neighbour.pid, locator, len, label, rights.change_memory())
-                .inspect_err(|why| plait_base::log!(INFO, "a local region is not mapped: {why}"))
-        };
-        self.0.view.get_or_init(open).as_ref().map_err(Clone::clone)
+            let view = View::open(neighbour.pid, locator, len, label, rights.change_memory())
+                .inspect_err(|why| plait_base::log!(INFO, "a local region is not mapped: {why}"));
+            match view {
+                // A shortage of descriptors or of mappings may pass.
+                Err(why) if why.kind() == ErrorKind::Limit => return Err(why),
+                view => _ = self.0.view.set(view),
+            }
+        }
+        self.0.view.wait().as_ref().map_err(Clone::clone)
     }
 }
 

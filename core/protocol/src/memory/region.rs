@@ -179,7 +179,8 @@ impl Region {
 
     /// Some of the region as the memory of any operation, which then has nothing to register.
     ///
-    /// The buffer keeps the memory alive, even past the region's end. It gives no slice.
+    /// It gives no slice, and keeps the memory alive even past the region's end. An allocation is
+    /// then still shared: a local peer's direct pointer, or a put that it had begun, can reach it.
     pub fn buffer(&self, range: impl RangeBounds<usize>) -> Result<Buffer> {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
