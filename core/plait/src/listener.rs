@@ -27,7 +27,6 @@ impl Listener {
 pub struct ConnectionRequest(pub(crate) Box<Client>);
 
 pub(crate) struct Client {
-    pub(crate) worker: u64,
     pub(crate) listener: Listener,
     pub(crate) client_id: u64,
     pub(crate) link: Link,

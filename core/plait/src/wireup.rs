@@ -69,15 +69,6 @@ pub(crate) fn resolve(addr: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
     }
 }
 
-/// A TCP link would serve any worker, but a program must not work for remote clients alone.
-fn link_of(request: ConnectionRequest, port: &Port) -> Result<Link> {
-    if request.0.worker == port.id() {
-        Ok(request.0.link)
-    } else {
-        Err(error!(InvalidInput, "only the worker that a client came to can accept or reject it"))
-    }
-}
-
 impl Wireup {
     pub fn listen(
         &mut self,
@@ -155,9 +146,8 @@ impl Wireup {
         engine: &mut Engine,
         request: ConnectionRequest,
     ) -> Result<Endpoint> {
-        let link = link_of(request, port)?;
         let endpoint = engine.add_endpoint(Role::Server);
-        match self.attach(port, engine, endpoint, link) {
+        match self.attach(port, engine, endpoint, request.0.link) {
             Ok(()) => Ok(endpoint),
             Err(error) => {
                 engine.abandon(endpoint);
@@ -168,7 +158,7 @@ impl Wireup {
     }
 
     pub fn reject(port: &mut Port, request: ConnectionRequest) -> Result<()> {
-        port.attach(link_of(request, port)?, u64::MAX).map(Engine::reject)
+        port.attach(request.0.link, u64::MAX).map(Engine::reject)
     }
 
     pub fn path(&self, endpoint: Endpoint) -> Option<&Path> {
@@ -258,7 +248,7 @@ impl Wireup {
                 }
                 News::Requested { listener, client_id, link } => {
                     if let Some(&listener) = self.listeners.get(&listener) {
-                        let client = Client { worker: port.id(), listener, client_id, link };
+                        let client = Client { listener, client_id, link };
                         let request = ConnectionRequest(Box::new(client));
                         self.arrivals.push_back(Arrival::Incoming(request));
                     }

@@ -92,7 +92,7 @@ impl Worker {
         wireup.unlisten(port, listener)
     }
 
-    /// Makes an endpoint of a client that came to one of this worker's listeners.
+    /// Makes an endpoint of a client that came to a listener, which may be another worker's.
     pub fn accept(&mut self, request: ConnectionRequest) -> Result<Endpoint> {
         let Driver { wireup, port, engine, .. } = self.driver()?;
         wireup.accept(port, engine, request)

@@ -116,7 +116,7 @@ impl Port {
         if self.has_news() { self.mailbox.next() } else { None }
     }
 
-    /// Makes a lane of a link from this port's news. [`wait`](Self::wait) reports its wake-ups as
+    /// Makes a lane of a link from any port's news. [`wait`](Self::wait) reports its wake-ups as
     /// `token`, which must be at least 2<sup>32</sup>.
     pub fn attach(&mut self, link: Link, token: u64) -> Result<AnyLane> {
         self.service.lineage.check()?;
@@ -136,14 +136,20 @@ impl Port {
                 )
                 .into())
             }
-            Ends::Shm { port, .. } if port != self.id => Err(error!(
-                InvalidInput,
-                "a shared-memory connection can be used only by the worker that made or received it"
-            )),
-            Ends::Shm { parts, pool, .. } => {
+            Ends::Shm { parts, pool, port } => {
+                let pool = match &self.pool {
+                    Some(pool) => pool.clone(),
+                    None => {
+                        let memory =
+                            if port == self.id { pool } else { self.ask(|hub| hub.pool())?? };
+                        self.pool.insert(Rc::new(shm::Pool::new(memory).into())).clone()
+                    }
+                };
                 self.epoll.add(&parts.socket, token, false)?;
-                let pool = self.pool.get_or_insert_with(|| Rc::new(shm::Pool::new(pool).into()));
-                let lane = shm::lane(parts, pool.clone());
+                let lane = shm::lane(parts, pool);
+                if port != self.id {
+                    lane.announce_pool()?;
+                }
                 lane.set_token(token);
                 Ok(AnyLane::shm(lane))
             }

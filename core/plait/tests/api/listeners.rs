@@ -266,17 +266,30 @@ fn a_path_explains_itself() {
 }
 
 #[test]
-fn a_request_outlives_its_listener_but_serves_only_its_worker() {
+fn a_request_outlives_its_listener_and_any_worker_can_decide_on_it() {
     with_listener(|net, listener| {
-        let [(ab, request), (lost, foreign), (lost_too, foreign_too)] =
-            [(); 3].map(|()| (net.a().connect(listener.local_addr()).unwrap(), net.incoming(B)));
+        let [(ab, own), (asleep, second), (awake, third), (refused, fourth)] =
+            [(); 4].map(|()| (net.a().connect(listener.local_addr()).unwrap(), net.incoming(B)));
         net.b().unlisten(listener).unwrap();
-        let ba = net.b().accept(request).unwrap();
+        let ba = net.b().accept(own).unwrap();
         net.carries((A, ab), (B, ba));
-        assert_eq!(kind(net.a().accept(foreign)), InvalidInput);
-        assert_eq!(net.failed(A), (lost, PeerLost));
-        assert_eq!(kind(net.a().reject(foreign_too)), InvalidInput);
-        assert_eq!(net.failed(A), (lost_too, PeerLost));
+        net.workers.push(worker(&[]));
+        for (near, request) in [(asleep, second), (awake, third)] {
+            // The client may learn of the other worker's pool by a wake-up, or by its first chunk.
+            let receive = net.a().tag_recv(plait::Filter::ANY.sent_by(near), vec![0; 9 * KIB]);
+            while near == asleep && !net.a().arm().unwrap() {
+                net.a().progress();
+            }
+            let far = net.at(2).accept(request).unwrap();
+            let send = net.at(2).tag_send(far, 1, noise(9 * KIB, 1));
+            net.gives(receive, noise(9 * KIB, 1));
+            net.succeeds(send);
+            let transport = net.b().path(ba).unwrap().transport;
+            assert_eq!(net.at(2).path(far).unwrap().transport, transport);
+            net.carries((A, near), (2, far));
+        }
+        net.at(2).reject(fourth).unwrap();
+        assert_eq!(net.failed(A), (refused, Rejected));
     });
 }
 

@@ -10,6 +10,7 @@ use super::socket::{self, Candidate};
 use super::spare::Spare;
 use super::{Secret, devices, dial, pair};
 use crate::service::{Identity, Task, TaskSet};
+use crate::shm::PoolMemory;
 use plait_base::os::{self, Fd};
 use plait_base::settings::Values;
 use plait_base::{ErrorKind, Result, error};
@@ -105,6 +106,11 @@ impl Hub {
         self.worker_tcp = tasks;
         let Local { id, token, host, .. } = &*self.local;
         Ok(Address::new(Contents { worker: *id, token: *token, host: **host, unix, tcp }))
+    }
+
+    /// The pool of the port, which is made at first need.
+    pub fn pool(&self) -> Result<Arc<PoolMemory>> {
+        self.local.sharing.pool()
     }
 
     fn open_unix(&mut self) -> Result<Secret> {

@@ -59,14 +59,15 @@ impl Sharing {
                 "{side} runs as user {ours} and its peer as user {theirs}"
             ));
         }
-        let pool = match self.pool.get() {
-            Some(pool) => pool,
-            None => {
-                let pool = PoolMemory::create().map_err(|cause| side.failed(cause))?;
-                self.pool.get_or_init(|| Arc::new(pool))
-            }
-        };
-        Ok(Approach { sharing: self, side, peer_pid: peer.pid, pool: pool.clone() })
+        let pool = self.pool().map_err(|cause| side.failed(cause))?;
+        Ok(Approach { sharing: self, side, peer_pid: peer.pid, pool })
+    }
+
+    pub fn pool(&self) -> Result<Arc<PoolMemory>> {
+        if let Some(pool) = self.pool.get() {
+            return Ok(pool.clone());
+        }
+        PoolMemory::create().map(|pool| self.pool.get_or_init(|| Arc::new(pool)).clone())
     }
 }
 

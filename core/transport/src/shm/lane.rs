@@ -3,7 +3,7 @@
 use super::copier::Copier;
 use super::direct::Gates;
 use super::doorbell::Doorbell;
-use super::pool::{CHUNK_BYTES, Lease, Pool};
+use super::pool::{CHUNK_BYTES, Lease, POOL_BYTES, Pool};
 use super::record::{self, BODY_AT, INLINE_BYTES};
 use super::ring::{Reader, Sleeper, Writer};
 use super::segment::RingMemory;
@@ -38,6 +38,10 @@ pub struct ShmLane {
     failure: Option<Error>,
     peer_chunks: *const u8,
     _peer_pool: Arc<Mapping>,
+    /// The peer may yet have sent another pool, which it does before its first record.
+    pool_in_doubt: bool,
+    /// That pool could not be mapped, so no chunk can be read.
+    pool_lost: bool,
 
     pool: Rc<RefCell<Pool>>,
     account: u32,
@@ -65,6 +69,8 @@ impl ShmLane {
             failure: None,
             peer_chunks: peer_pool.base().as_ptr(),
             _peer_pool: peer_pool,
+            pool_in_doubt: true,
+            pool_lost: false,
             pool,
             account,
             copier: Copier::default(),
@@ -187,6 +193,38 @@ impl ShmLane {
         Sent { len, ticket: 0 }
     }
 
+    /// Tells the peer of our pool, which is not the one that the handshake gave it.
+    pub fn announce_pool(&self) -> Result<()> {
+        self.doorbell.send_pool(&self.pool.borrow().memory.fd)
+    }
+
+    /// Answers the doorbell, and maps a pool that came by it. Returns false if the peer has hung up.
+    #[cold]
+    fn take_pool(&mut self) -> bool {
+        let has_read = self.reader.position() > 0;
+        let (connected, pool) = self.doorbell.answer_for_pool();
+        match pool.and_then(|fd| fd.map(|fd| Mapping::open(&fd, POOL_BYTES, false)).transpose()) {
+            Ok(Some(pool)) => {
+                (self.peer_chunks, self._peer_pool) = (pool.base().as_ptr(), pool.into())
+            }
+            Ok(None) => {}
+            Err(why) => (self.pool_lost, _) = (true, self.fail(why)),
+        }
+        self.pool_in_doubt = self.pool_lost || !has_read;
+        connected
+    }
+
+    /// Where the first body in a chunk lies, given where it would in the pool that is mapped.
+    #[cold]
+    fn settle_pool(&mut self, addr: *const u8) -> Result<*const u8> {
+        let offset = addr.addr() - self.peer_chunks.addr();
+        self.woken();
+        match self.failure.clone().filter(|_| self.pool_lost) {
+            Some(why) => Err(why),
+            None => Ok(self.peer_chunks.wrapping_add(offset)),
+        }
+    }
+
     /// Ends the lane, unless it has ended already, and returns the first reason.
     #[cold]
     fn fail(&mut self, why: Error) -> Error {
@@ -215,9 +253,12 @@ impl Lane for ShmLane {
     #[inline(always)]
     fn recv(&mut self) -> Result<Option<Frame>> {
         match record::read(&mut self.reader, self.peer_chunks) {
-            Ok(Some((frame, in_chunk))) => {
+            Ok(Some((mut frame, in_chunk))) => {
                 if in_chunk {
                     self.holds_chunk = true;
+                    if self.pool_in_doubt {
+                        frame.body.addr = self.settle_pool(frame.body.addr)?;
+                    }
                 }
                 Ok(Some(frame))
             }
@@ -254,7 +295,7 @@ impl Lane for ShmLane {
     }
 
     fn woken(&mut self) {
-        let connected = self.doorbell.answer();
+        let connected = if self.pool_in_doubt { self.take_pool() } else { self.doorbell.answer() };
         if self.gates.peer_has_shut() {
             self.fail(error!(PeerLost, "the peer closed the shared-memory connection"));
         } else if !connected {

@@ -69,7 +69,7 @@ pub struct KnownPools(Mutex<BTreeMap<(u64, u64), Weak<Mapping>>>);
 
 /// Which lane has which chunks.
 pub struct Pool {
-    memory: Arc<PoolMemory>,
+    pub(super) memory: Arc<PoolMemory>,
     /// A stack, so that the chunks in use stay few and in cache.
     free: Vec<u16>,
     accounts: Slab<Account>,

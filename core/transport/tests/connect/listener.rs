@@ -184,9 +184,8 @@ fn bad_arguments_are_errors() {
     invalid(server.listen(1, loopback(), 0).unwrap_err());
     client.dial(1, Vec::new(), None, 0);
     invalid(dialled(&mut client).unwrap_err());
-    let (near, far) = (dial(&mut client, addr).unwrap(), requested(&mut server));
+    let near = dial(&mut client, addr).unwrap();
     invalid(client.attach(near, 5).err().unwrap());
-    invalid(client.attach(far, LANE).err().unwrap());
 }
 
 fn is_readable(port: &Port, seconds: i64) -> bool {
