@@ -44,6 +44,12 @@ ROWS = [
     Row("tcp", "tag_lat", 8, 20_000, 1.05),
     Row("tcp", "tag_bw", 8, 100_000, 8.0),
     Row("tcp", "tag_bw", MIB, 800, 2.5),
+    Row("shm", "ucp_put_lat", 8, 1_000_000, 0.95),
+    Row("shm", "ucp_put_bw", 8, 10_000_000, 0.95),
+    Row("shm", "ucp_put_bw", MIB, 4_000, 0.95),
+    Row("shm", "ucp_get", MIB, 4_000, 0.95),
+    Row("shm", "ucp_fadd", 8, 4_000_000, 1.5),
+    Row("tcp", "ucp_get", MIB, 600, 2.0),
 ]
 
 
@@ -101,13 +107,13 @@ def judge(ucx: list[str], ours: list[str], row: Row, rounds: int) -> bool:
     try:
         runs = [(microseconds(ours, row), microseconds(ucx, row)) for _ in range(rounds)]
     except RunFailed as error:
-        print(f"{row.name:20} failed: {error}", flush=True)
+        print(f"{row.name:24} failed: {error}", flush=True)
         return False
     our_time, ucx_time = (statistics.median(side) for side in zip(*runs, strict=True))
     gains = sorted(theirs / mine for mine, theirs in runs)
     gain = statistics.median(gains)
     print(
-        f"{row.name:20}{our_time:10.4f}{ucx_time:10.4f}{gain:8.2f}x{row.target:7.2f}x"
+        f"{row.name:24}{our_time:10.4f}{ucx_time:10.4f}{gain:8.2f}x{row.target:7.2f}x"
         f"{gains[0]:9.2f} to {gains[-1]:.2f}{'' if gain >= row.target else '  short'}",
         flush=True,
     )
@@ -132,7 +138,7 @@ def main() -> int:
 
     ucx = [os.environ["VERSUS_PREFIX"] + "/bin/ucx_perftest"]
     ours = [str(args.plait.resolve()), "perf"]
-    print(f"{'us per message':20}{'plait':>10}{'UCX':>10}{'gain':>9}{'target':>8}{'range':>17}")
+    print(f"{'us per message':24}{'plait':>10}{'UCX':>10}{'gain':>9}{'target':>8}{'range':>17}")
     met = sum(judge(ucx, ours, row, args.rounds) for row in rows)
     print(f"{met} of {len(rows)} rows meet their target")
     return int(met < len(rows))

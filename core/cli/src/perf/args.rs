@@ -62,7 +62,7 @@ pub struct Args {
     #[arg(short, long, alias = "size", value_name = "LIST", value_delimiter = ',')]
     #[arg(value_parser = repeated_size, help_heading = WHAT)]
     sizes: Vec<(usize, usize)>,
-    /// The most messages in flight [default: 32 for bandwidth, 1 for latency]
+    /// The most operations in flight [default: 32 in tests named *_bw, or else 1]
     #[arg(short = 'O', long, value_name = "COUNT", help_heading = WHAT)]
     pub window: Option<usize>,
     /// The sender's buffers, then the receiver's if they differ
@@ -80,6 +80,9 @@ pub struct Args {
     /// Copy the payload of an active message that could be read in place
     #[arg(short = 'y', long, help_heading = WHAT)]
     pub copy: bool,
+    /// Register heap memory for puts, gets and atomics, rather than let the library allocate
+    #[arg(long, help_heading = WHAT)]
+    pub registered: bool,
 
     /// The messages or round trips to time in each row
     #[arg(short = 'n', long, value_name = "COUNT", help_heading = HOW_LONG)]

@@ -1,6 +1,6 @@
 //! The description of one measurement, which the client sends to the server.
 
-use super::catalog::{self, Family, Test};
+use super::catalog::{self, Family, Rhythm, Test};
 use crate::Result;
 use plait::MAX_HEADER;
 use plait_base::settings::format_size;
@@ -37,6 +37,8 @@ pub struct Case {
     pub header: usize,
     /// A payload that comes with its active message is copied to the receive buffer.
     pub copy: bool,
+    /// One-sided operations reach registered heap memory, not memory that the library allocates.
+    pub registered: bool,
 }
 
 impl Case {
@@ -49,6 +51,9 @@ impl Case {
     pub fn validate(&self) -> Result<&'static Test> {
         let test = catalog::find(&self.test)?;
         let (name, parts) = (test.name, self.parts.len());
+        let is_one_sided = matches!(test.family, Family::Transfer | Family::Atomic);
+        let polls_a_byte = is_one_sided && test.rhythm == Rhythm::PingPong;
+        let has_parts = [self.send_layout, self.receive_layout].contains(&Layout::Iov);
         let problem = if self.size() > MAX_SIZE {
             format!("a message may have at most {}", format_size(MAX_SIZE as u64))
         } else if !(1..=MAX_PARTS).contains(&parts) {
@@ -59,12 +64,18 @@ impl Case {
             format!("the messages of a window may have at most {MAX_PENDING_PARTS} parts in all")
         } else if self.header > MAX_HEADER {
             format!("a header may have at most {}", format_size(MAX_HEADER as u64))
-        } else if test.family == Family::Stream && self.size() == 0 {
+        } else if test.family == Family::Atomic && has_parts {
+            format!("{name} works on one word, so it takes no -D iov")
+        } else if test.family == Family::Atomic && ![4, 8].contains(&self.size()) {
+            format!("{name} needs a size of 4 or 8 bytes, not {}", self.size())
+        } else if (test.family == Family::Stream || polls_a_byte) && self.size() == 0 {
             format!("{name} needs a size of at least 1 byte")
         } else if test.family != Family::Tag && (self.wildcard || self.unexpected) {
             format!("-C and -U are for tag tests, not {name}")
         } else if test.family != Family::Active && (self.header > 0 || self.copy) {
             format!("-H and -y are for active message tests, not {name}")
+        } else if !is_one_sided && self.registered {
+            format!("--registered is for put, get and atomic tests, not {name}")
         } else {
             return Ok(test);
         };

@@ -1,6 +1,8 @@
 //! The tests, under ucx_perftest's names.
 
-use super::rounds::{self, Runner};
+use super::bench::Begin;
+use super::one_sided::{self, Add, CompareSwap, FetchAdd, Get, Put, Swap, begin_atomic};
+use super::rounds;
 use super::traffic::{Active, Stream, SyncTag, Tag};
 
 /// The order of a test's messages.
@@ -12,50 +14,79 @@ pub enum Rhythm {
     OneWay,
 }
 
-/// The kind of message, which decides the options that apply.
+/// The kind of operation, which decides the options that apply.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Family {
     Tag,
     Stream,
     Active,
+    /// Puts and gets.
+    Transfer,
+    Atomic,
 }
 
 pub struct Test {
     pub name: &'static str,
     pub family: Family,
     pub rhythm: Rhythm,
-    pub run: Runner,
+    /// The window, unless one is asked for.
+    pub window: usize,
+    pub begin: Begin,
 }
 
-const fn test(name: &'static str, family: Family, rhythm: Rhythm, run: Runner) -> Test {
-    Test { name, family, rhythm, run }
+/// ucx_perftest's default for the tests of bandwidth.
+const WIDE_WINDOW: usize = 32;
+
+const fn ping_pong(name: &'static str, family: Family, begin: Begin) -> Test {
+    Test { name, family, rhythm: Rhythm::PingPong, window: 1, begin }
 }
+
+const fn one_by_one(name: &'static str, family: Family, begin: Begin) -> Test {
+    Test { name, family, rhythm: Rhythm::OneWay, window: 1, begin }
+}
+
+const fn flood(name: &'static str, family: Family, begin: Begin) -> Test {
+    Test { name, family, rhythm: Rhythm::OneWay, window: WIDE_WINDOW, begin }
+}
+
+const ADD: Begin = begin_atomic::<Add<u32>, Add<u64>>;
+const FETCH_ADD: Begin = begin_atomic::<FetchAdd<u32>, FetchAdd<u64>>;
+const SWAP: Begin = begin_atomic::<Swap<u32>, Swap<u64>>;
+const COMPARE_SWAP: Begin = begin_atomic::<CompareSwap<u32>, CompareSwap<u64>>;
 
 static TESTS: &[Test] = &[
-    test("tag_lat", Family::Tag, Rhythm::PingPong, rounds::run::<Tag>),
-    test("tag_bw", Family::Tag, Rhythm::OneWay, rounds::run::<Tag>),
-    test("tag_sync_lat", Family::Tag, Rhythm::PingPong, rounds::run::<SyncTag>),
-    test("tag_sync_bw", Family::Tag, Rhythm::OneWay, rounds::run::<SyncTag>),
-    test("stream_lat", Family::Stream, Rhythm::PingPong, rounds::run::<Stream>),
-    test("stream_bw", Family::Stream, Rhythm::OneWay, rounds::run::<Stream>),
-    test("ucp_am_lat", Family::Active, Rhythm::PingPong, rounds::run::<Active>),
-    test("ucp_am_bw", Family::Active, Rhythm::OneWay, rounds::run::<Active>),
-    test("am_lat", Family::Active, Rhythm::PingPong, rounds::run::<Active>),
-    test("am_bw", Family::Active, Rhythm::OneWay, rounds::run::<Active>),
+    ping_pong("tag_lat", Family::Tag, rounds::begin::<Tag>),
+    flood("tag_bw", Family::Tag, rounds::begin::<Tag>),
+    ping_pong("tag_sync_lat", Family::Tag, rounds::begin::<SyncTag>),
+    flood("tag_sync_bw", Family::Tag, rounds::begin::<SyncTag>),
+    ping_pong("stream_lat", Family::Stream, rounds::begin::<Stream>),
+    flood("stream_bw", Family::Stream, rounds::begin::<Stream>),
+    ping_pong("ucp_am_lat", Family::Active, rounds::begin::<Active>),
+    flood("ucp_am_bw", Family::Active, rounds::begin::<Active>),
+    ping_pong("ucp_put_lat", Family::Transfer, one_sided::begin::<Put>),
+    flood("ucp_put_bw", Family::Transfer, one_sided::begin::<Put>),
+    one_by_one("ucp_get", Family::Transfer, one_sided::begin::<Get>),
+    one_by_one("ucp_add", Family::Atomic, ADD),
+    one_by_one("ucp_fadd", Family::Atomic, FETCH_ADD),
+    one_by_one("ucp_swap", Family::Atomic, SWAP),
+    one_by_one("ucp_cswap", Family::Atomic, COMPARE_SWAP),
+    // The names of UCX's transport layer, which in plait has no API of its own.
+    ping_pong("am_lat", Family::Active, rounds::begin::<Active>),
+    flood("am_bw", Family::Active, rounds::begin::<Active>),
+    ping_pong("put_lat", Family::Transfer, one_sided::begin::<Put>),
+    flood("put_bw", Family::Transfer, one_sided::begin::<Put>),
+    one_by_one("get", Family::Transfer, one_sided::begin::<Get>),
+    flood("get_bw", Family::Transfer, one_sided::begin::<Get>),
+    ping_pong("add_lat", Family::Atomic, ADD),
+    one_by_one("add_mr", Family::Atomic, ADD),
+    one_by_one("fadd", Family::Atomic, FETCH_ADD),
+    one_by_one("swap", Family::Atomic, SWAP),
+    one_by_one("cswap", Family::Atomic, COMPARE_SWAP),
 ];
 
-/// ucx_perftest's tests of remote memory access and atomics.
-const UNSUPPORTED: &str = "ucp_put_lat ucp_put_bw ucp_get ucp_add ucp_fadd ucp_swap ucp_cswap \
-                           put_lat put_bw get get_bw add_lat add_mr fadd swap cswap";
-
 pub fn find(name: &str) -> Result<&'static Test, String> {
-    TESTS.iter().find(|test| test.name == name).ok_or_else(|| {
-        let problem = match UNSUPPORTED.split(' ').any(|known| known == name) {
-            true => "is not supported: plait has no remote memory access or atomics",
-            false => "is unknown",
-        };
-        format!("the test {name:?} {problem}; choose from {}", names())
-    })
+    let test = TESTS.iter().find(|test| test.name == name);
+    test.ok_or_else(|| format!("the test {name:?} is unknown; choose from {}", names()))
 }
 
 pub fn names() -> String {

@@ -1,12 +1,12 @@
 //! The side that leads, keeps the time and reports.
 
+use super::bench::{self, Bench, Side};
 use super::case::Case;
 use super::catalog::Rhythm;
 use super::link::{CLIENT_ID, Link, Order};
 use super::network::Route;
 use super::plan::{Budget, Plan};
 use super::report::{Measurement, Report};
-use super::rounds::{Bench, Side};
 use super::samples::{Latencies, MAX_SAMPLES};
 use crate::Result;
 use plait::{ConnectOptions, Context, Path, Settings};
@@ -27,7 +27,8 @@ pub fn run(plan: &Plan, settings: &Settings, route: &Route, report: &mut Report)
         if let Some(name) = transport {
             settings.set("transports", name)?;
         }
-        let mut worker = Context::with_settings(settings)?.worker()?;
+        let context = Context::with_settings(settings)?;
+        let mut worker = context.worker()?;
         let options = ConnectOptions::default().client_id(CLIENT_ID);
         let options = route.from.map_or(options, |from| options.local_addr(from));
         let peer = worker.connect_with(&route.to[..], options)?;
@@ -36,7 +37,7 @@ pub fn run(plan: &Plan, settings: &Settings, route: &Route, report: &mut Report)
         connected
             .map_err(|why| format!("no connection to the server at {}: {why}", route.to[0]))?;
 
-        let mut link = Link { worker: &mut worker, peer };
+        let mut link = Link { context: &context, worker: &mut worker, peer };
         let again = index + 1 < plan.transports.len();
         let outcome = run_cases(&mut link, plan, transport, report);
         match outcome.and_then(|()| link.order(&Order::Close { again })) {
@@ -75,25 +76,34 @@ fn checked_path(link: &Link<'_>, wanted: Option<&str>) -> Result<Path> {
 
 fn measure(link: &mut Link<'_>, plan: &Plan, case: &Case, report: &Report) -> Result<Measurement> {
     link.order(&Order::Begin(case.clone()))?;
-    let mut bench = Bench::begin(link, case.clone(), Side::Client)?;
-    let mut pace = Pace::default();
-    spend(link, &mut bench, plan.warmup, &mut pace, |_| {})?;
-    let measurement = spend(link, &mut bench, plan.timed, &mut pace, |share| report.at(share))?;
-    bench.end()?;
+    let bench = bench::begin(link, case.clone(), Side::Client)?;
+    let is_ping_pong = case.validate()?.rhythm == Rhythm::PingPong;
+    let mut run = Run { bench, is_ping_pong, pace: Pace::default(), stamps: Vec::new() };
+    spend(link, &mut run, plan.warmup, |_| {})?;
+    let measurement = spend(link, &mut run, plan.timed, |share| report.at(share))?;
+    // SAFETY: a round that fails ends this function.
+    unsafe { run.bench.end() }?;
     link.order(&Order::End)?;
     link.await_signal()?;
     Ok(measurement)
 }
 
+/// What the rounds of a case share.
+struct Run {
+    bench: Box<dyn Bench>,
+    is_ping_pong: bool,
+    pace: Pace,
+    stamps: Vec<u64>,
+}
+
 /// Runs rounds until the budget is used, and tells `progress` the share used after each.
 fn spend(
     link: &mut Link<'_>,
-    bench: &mut Bench,
+    run: &mut Run,
     budget: Budget,
-    pace: &mut Pace,
     progress: impl Fn(f64),
 ) -> Result<Measurement> {
-    let is_ping_pong = bench.rhythm() == Rhythm::PingPong;
+    let Run { ref mut bench, is_ping_pong, ref mut pace, ref mut stamps } = *run;
     let latencies = is_ping_pong.then(Latencies::new);
     let mut total = Measurement { iterations: 0, elapsed: Duration::ZERO, latencies };
     let (start, mut used) = (Instant::now(), 0.0);
@@ -106,9 +116,9 @@ fn spend(
             iterations = iterations.min(MAX_SAMPLES);
         }
         link.order(&Order::Round(iterations))?;
-        let elapsed = bench.round(link, iterations)?;
+        let elapsed = bench.round(link, iterations, stamps)?;
         if let Some(latencies) = &mut total.latencies {
-            latencies.add(bench.stamps(), elapsed);
+            latencies.add(stamps, elapsed);
         }
         *pace = Pace { iterations, elapsed };
         total.iterations += iterations;

@@ -3,18 +3,21 @@
 //! Both sides know how many messages a round has, so even a wildcard receive never meets an order.
 
 use super::case::Case;
+use super::pages::Pages;
 use crate::{Error, Result};
-use plait::{ActiveMessage, Buffer, Delivery, Endpoint, Event, Filter, Worker};
+use plait::{ActiveMessage, Buffer, Context, Delivery, Endpoint, Event, Filter, RemoteKey, Worker};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// The client id of `plait perf`. Its last byte is the version of this conversation.
-pub const CLIENT_ID: u64 = u64::from_be_bytes(*b"pl-perf1");
+pub const CLIENT_ID: u64 = u64::from_be_bytes(*b"pl-perf2");
 /// The active message by which a side that gives up says why. It may come at any time.
 pub const COMPLAINT_ID: u32 = 0;
 
 const ORDER_TAG: u64 = u64::MAX;
 const SIGNAL_TAG: u64 = u64::MAX - 1;
+const KEY_TAG: u64 = u64::MAX - 2;
+const MAX_KEY_BYTES: usize = 4 << 10;
 const MAX_ORDER_BYTES: usize = 16 << 10;
 const MAX_COMPLAINT_CHARS: usize = 500;
 const COMPLAINT_PATIENCE: Duration = Duration::from_secs(1);
@@ -34,6 +37,7 @@ pub enum Order {
 }
 
 pub struct Link<'a> {
+    pub context: &'a Context,
     pub worker: &'a mut Worker,
     pub peer: Endpoint,
 }
@@ -60,6 +64,14 @@ impl Link<'_> {
         let filter = Filter::tag(SIGNAL_TAG).sent_by(self.peer);
         let receive = self.worker.tag_recv(filter, Buffer::EMPTY);
         Ok(self.worker.wait(receive).ok().map(drop)?)
+    }
+
+    /// Gives the peer the key of some exposed pages, and returns the key that it gives.
+    pub fn trade(&mut self, pages: &Pages) -> Result<RemoteKey> {
+        let filter = Filter::tag(KEY_TAG).sent_by(self.peer);
+        let receive = self.worker.tag_recv(filter, vec![0; MAX_KEY_BYTES]);
+        self.send(KEY_TAG, pages.key().expect("they are exposed").as_bytes().to_vec().into())?;
+        Ok(RemoteKey::from_bytes(self.worker.wait(receive).ok()?.data().unwrap_or_default())?)
     }
 
     fn send(&mut self, tag: u64, data: Buffer) -> Result<()> {

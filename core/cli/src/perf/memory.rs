@@ -1,6 +1,7 @@
 //! Where a round's messages come from and go to.
 
 use super::case::{Case, Layout};
+use super::pages::Pages;
 use super::pattern::{Pattern, zeroes};
 use crate::{Error, Result};
 use plait::{Buffer, Completion, Lent};
@@ -24,29 +25,28 @@ pub trait Memory {
 }
 
 /// One send buffer and one receive buffer, which all pending messages share, as in ucx_perftest.
-///
-/// Only [`finish`](Self::finish) frees them: after a failure, operations may still have them.
 pub struct Shared {
-    source: *mut [u8],
-    sink: *mut [u8],
-    allocations: [*mut [u8]; 2],
+    pub source: Pages,
+    pub sink: Pages,
+    /// How much of both must end up with the pattern.
+    checked: usize,
 }
 
-/// Both buffers start at a page, as ucx_perftest's do.
-const ALIGNMENT: usize = 4096;
-
 impl Shared {
-    pub fn new(size: usize) -> Result<Self> {
-        let allocate =
-            || zeroes(size + ALIGNMENT).map(|bytes| Box::into_raw(bytes.into_boxed_slice()));
-        let allocations = [allocate()?, allocate()?];
-        let [source, sink] = allocations.map(|all| {
-            let start = all.cast::<u8>().wrapping_add(all.addr().wrapping_neg() % ALIGNMENT);
-            std::ptr::slice_from_raw_parts_mut(start, size)
-        });
-        // SAFETY: the source lies within its allocation, and nothing else refers to it yet.
-        unsafe { &mut *source }.copy_from_slice(&TIMED_PATTERN.bytes(size)?);
-        Ok(Self { source, sink, allocations })
+    pub fn heap(size: usize) -> Result<Self> {
+        Ok(Self::new(Pages::heap(size)?, Pages::heap(size)?))
+    }
+
+    /// Takes two new pieces of memory of one size.
+    pub fn new(source: Pages, sink: Pages) -> Self {
+        // SAFETY: nothing else refers to new pages.
+        TIMED_PATTERN.fill(unsafe { &mut *source.bytes });
+        Self { checked: source.bytes.len(), source, sink }
+    }
+
+    /// Leaves the last byte unchecked, for a test that counts in it.
+    pub fn spare_last_byte(&mut self) {
+        self.checked = self.source.bytes.len().saturating_sub(1);
     }
 
     /// Checks both buffers and frees them.
@@ -54,12 +54,13 @@ impl Shared {
     /// # Safety
     /// Every buffer that was handed out must have been dropped.
     pub unsafe fn finish(self, has_received: bool) -> Result<()> {
-        // SAFETY: the buffers lie within the allocations, and nothing else refers to them any more.
-        let (source, sink) = unsafe { (&*self.source, &*self.sink) };
-        let sink = if has_received { sink } else { &[] };
-        let checked = TIMED_PATTERN.check(0, source).and(TIMED_PATTERN.check(0, sink));
-        // SAFETY: both came from boxes, and are not used again.
-        self.allocations.into_iter().for_each(|all| drop(unsafe { Box::from_raw(all) }));
+        // SAFETY: nothing else refers to the pages any more.
+        let (source, sink) = unsafe { (&*self.source.bytes, &*self.sink.bytes) };
+        let sink = if has_received { &sink[..self.checked] } else { &[] };
+        let checked =
+            TIMED_PATTERN.check(0, &source[..self.checked]).and(TIMED_PATTERN.check(0, sink));
+        // SAFETY: as above.
+        [self.source, self.sink].into_iter().for_each(|pages| unsafe { pages.free() });
         checked
     }
 }
@@ -68,20 +69,20 @@ impl Memory for Shared {
     #[inline(always)]
     fn outgoing(&mut self) -> Result<Buffer> {
         // SAFETY: the memory lives until `finish`.
-        Ok(unsafe { Buffer::from_raw(self.source.cast(), self.source.len()) })
+        Ok(unsafe { Buffer::from_raw(self.source.bytes.cast(), self.source.bytes.len()) })
     }
 
     #[inline(always)]
     fn incoming(&mut self) -> Result<Buffer> {
         // SAFETY: the memory lives until `finish`, and only there is a reference to it made.
-        Ok(unsafe { Buffer::from_raw_mut(self.sink.cast(), self.sink.len()) })
+        Ok(unsafe { Buffer::from_raw_mut(self.sink.bytes.cast(), self.sink.bytes.len()) })
     }
 
     #[inline(always)]
     fn read(&mut self, payload: Lent<'_>) -> Result<()> {
-        let len = payload.len().min(self.sink.len());
+        let len = payload.len().min(self.sink.bytes.len());
         // SAFETY: the lent bytes are readable, lie outside the sink, and are cut to fit it.
-        unsafe { payload.as_ptr().copy_to_nonoverlapping(self.sink.cast(), len) };
+        unsafe { payload.as_ptr().copy_to_nonoverlapping(self.sink.bytes.cast(), len) };
         Ok(())
     }
 }
@@ -127,12 +128,9 @@ fn shaped(parts: Option<&[usize]>, size: usize, piece: impl Fn(usize, usize) -> 
 }
 
 impl Scattered {
-    pub fn new(case: &Case) -> Result<Self> {
-        Ok(Self {
-            shared: Shared::new(case.size())?,
-            sends: Lists::new(case, case.send_layout),
-            receives: Lists::new(case, case.receive_layout),
-        })
+    pub fn new(case: &Case, shared: Shared) -> Self {
+        let (sends, receives) = (case.send_layout, case.receive_layout);
+        Self { shared, sends: Lists::new(case, sends), receives: Lists::new(case, receives) }
     }
 
     /// Drops the lists, which point into the buffers.
@@ -144,12 +142,12 @@ impl Scattered {
 impl Memory for Scattered {
     fn outgoing(&mut self) -> Result<Buffer> {
         // SAFETY: the memory has the size of the case's parts, and lives until `Shared::finish`.
-        Ok(unsafe { self.sends.take(self.shared.source) })
+        Ok(unsafe { self.sends.take(self.shared.source.bytes) })
     }
 
     fn incoming(&mut self) -> Result<Buffer> {
         // SAFETY: as above.
-        Ok(unsafe { self.receives.take(self.shared.sink) })
+        Ok(unsafe { self.receives.take(self.shared.sink.bytes) })
     }
 
     fn sent(&mut self, completion: Completion) {
@@ -203,7 +201,7 @@ fn identity(pieces: &[Buffer]) -> Option<*const u8> {
     pieces.iter().find(|piece| !piece.is_empty())?.as_slice().map(<[u8]>::as_ptr)
 }
 
-fn in_message(number: u64) -> impl Fn(Error) -> Error {
+pub fn in_message(number: u64) -> impl Fn(Error) -> Error {
     move |error| format!("{error} in message {number}").into()
 }
 

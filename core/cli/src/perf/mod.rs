@@ -1,10 +1,12 @@
 //! `plait perf`: latency, message rate and bandwidth.
 //!
 //! The command line ([`args`]) becomes a [`plan`] of [`case`]s. The [`client`] describes each to
-//! the [`server`] over a [`link`], and both run the same [`rounds`] on it. The tests' names are in
-//! [`catalog`], and their calls to the worker in [`traffic`].
+//! the [`server`] over a [`link`], and both run the same [`mod@bench`] on it. The tests' names are in
+//! [`catalog`]. Those with messages have their loops in [`rounds`] and their calls to the worker in
+//! [`traffic`]; the others are in [`one_sided`].
 
 mod args;
+mod bench;
 mod case;
 mod catalog;
 mod client;
@@ -13,6 +15,8 @@ mod link;
 mod local;
 mod memory;
 mod network;
+mod one_sided;
+mod pages;
 mod pattern;
 mod plan;
 mod report;

@@ -16,13 +16,17 @@ impl Pattern {
 
     pub fn bytes(self, len: usize) -> Result<Vec<u8>> {
         let mut bytes = zeroes(len)?;
+        self.fill(&mut bytes);
+        Ok(bytes)
+    }
+
+    pub fn fill(self, bytes: &mut [u8]) {
         for (index, chunk) in bytes.chunks_mut(8).enumerate() {
             match <&mut [u8; 8]>::try_from(&mut *chunk) {
                 Ok(whole) => *whole = self.word(index),
                 Err(_) => chunk.copy_from_slice(&self.word(index)[..chunk.len()]),
             }
         }
-        Ok(bytes)
     }
 
     /// Checks bytes that should be the pattern's from `offset` on.

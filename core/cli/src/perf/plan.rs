@@ -2,7 +2,7 @@
 
 use super::args::Args;
 use super::case::{Case, Layout};
-use super::catalog::{self, Rhythm, Test};
+use super::catalog::{self, Test};
 use crate::Result;
 use plait::Settings;
 use std::time::Duration;
@@ -10,9 +10,8 @@ use std::time::Duration;
 const OVERVIEW_TESTS: [&str; 2] = ["tag_lat", "tag_bw"];
 const OVERVIEW_SIZES: [usize; 4] = [8, 8 << 10, 64 << 10, 1 << 20];
 const ROW_TIME: Duration = Duration::from_millis(500);
-// These two are ucx_perftest's defaults.
+/// ucx_perftest's default.
 const SIZE: usize = 8;
-const ONE_WAY_WINDOW: usize = 32;
 
 /// When a phase ends: at whichever limit comes first.
 #[derive(Clone, Copy)]
@@ -83,17 +82,17 @@ fn cases(args: &Args) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     for parts in &messages {
         for test in &tests {
-            let usual_window = if test.rhythm == Rhythm::OneWay { ONE_WAY_WINDOW } else { 1 };
             let case = Case {
                 test: test.name.into(),
                 parts: parts.clone(),
                 send_layout,
                 receive_layout,
-                window: args.window.filter(|&window| window > 0).unwrap_or(usual_window),
+                window: args.window.filter(|&window| window > 0).unwrap_or(test.window),
                 wildcard: args.wildcard,
                 unexpected: args.unexpected,
                 header: args.header.unwrap_or(0),
                 copy: args.copy,
+                registered: args.registered,
             };
             case.validate()?;
             cases.push(case);

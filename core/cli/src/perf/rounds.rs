@@ -1,28 +1,17 @@
-//! The loops that are timed, as both sides run them.
+//! The timed loops of the tests that carry messages, as both sides run them.
 
+use super::bench::{Bench, Side, checked_messages};
 use super::case::{Case, Layout};
-use super::catalog::{Rhythm, Test};
+use super::catalog::Rhythm;
 use super::link::Link;
 use super::memory::{Checked, Memory, Scattered, Shared};
-use super::samples::ticks;
+use super::samples::{make_room, ticks};
 use super::traffic::{Kind, Traffic};
 use crate::Result;
+use std::marker::PhantomData;
 use std::time::{Duration, Instant};
 
-/// The verifying round has this many messages, or fewer if they would pass [`CHECKED_BYTES`].
-const CHECKED_MESSAGES: usize = 200;
-const CHECKED_BYTES: usize = 16 << 20;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Side {
-    Client,
-    Server,
-}
-
-/// Runs one side of a round, and returns the time that it took.
-pub type Runner = fn(&mut Link<'_>, Round<'_>, Buffers<'_>) -> Result<Duration>;
-
-pub struct Round<'a> {
+struct Round<'a> {
     case: &'a Case,
     rhythm: Rhythm,
     side: Side,
@@ -30,79 +19,50 @@ pub struct Round<'a> {
     stamps: &'a mut Vec<u64>,
 }
 
-/// The usual buffers get loops of their own, with no indirect calls.
-pub enum Buffers<'a> {
-    Shared(&'a mut Shared),
-    Other(&'a mut dyn Memory),
-}
-
-/// One side of a case, from its verification to the check of its timed buffers.
-pub struct Bench {
+struct Messages<K> {
     case: Case,
-    test: &'static Test,
+    rhythm: Rhythm,
     side: Side,
     memory: Scattered,
-    stamps: Vec<u64>,
     has_run: bool,
-    /// A round failed, so its operations may still have the buffers.
-    is_broken: bool,
+    kind: PhantomData<K>,
 }
 
-impl Bench {
-    /// Validates the case and runs an untimed round in which every byte is checked.
-    pub fn begin(link: &mut Link<'_>, case: Case, side: Side) -> Result<Self> {
-        let test = case.validate()?;
-        let fitting = CHECKED_BYTES / case.size().max(1);
-        let checked = Case { copy: true, window: case.window.min(fitting.max(1)), ..case.clone() };
-        let iterations = fitting.clamp(2, CHECKED_MESSAGES) as u64;
-        let mut stamps = Vec::new();
-        let round =
-            Round { case: &checked, rhythm: test.rhythm, side, iterations, stamps: &mut stamps };
-        (test.run)(link, round, Buffers::Other(&mut Checked::new(&checked)))?;
-        let memory = Scattered::new(&case)?;
-        Ok(Self { case, test, side, memory, stamps, has_run: false, is_broken: false })
-    }
+pub fn begin<K: Kind>(
+    link: &mut Link<'_>,
+    case: Case,
+    rhythm: Rhythm,
+    side: Side,
+) -> Result<Box<dyn Bench>> {
+    let (iterations, window) = checked_messages(&case);
+    let checked = Case { copy: true, window, ..case.clone() };
+    let round = Round { case: &checked, rhythm, side, iterations, stamps: &mut Vec::new() };
+    run_on::<K, dyn Memory>(link, round, &mut Checked::new(&checked))?;
+    let memory = Scattered::new(&case, Shared::heap(case.size())?);
+    Ok(Box::new(Messages::<K> { case, rhythm, side, memory, has_run: false, kind: PhantomData }))
+}
 
-    pub fn rhythm(&self) -> Rhythm {
-        self.test.rhythm
-    }
-
-    /// The client's timestamps from the last round of a ping-pong.
-    pub fn stamps(&self) -> &[u64] {
-        &self.stamps
-    }
-
-    pub fn round(&mut self, link: &mut Link<'_>, iterations: u64) -> Result<Duration> {
-        let Self { case, test, side, memory, stamps, .. } = self;
-        let buffers = match (case.send_layout, case.receive_layout) {
-            (Layout::Contig, Layout::Contig) => Buffers::Shared(&mut memory.shared),
-            _ => Buffers::Other(memory),
-        };
-        let round = Round { case, rhythm: test.rhythm, side: *side, iterations, stamps };
+impl<K: Kind> Bench for Messages<K> {
+    fn round(
+        &mut self,
+        link: &mut Link<'_>,
+        iterations: u64,
+        stamps: &mut Vec<u64>,
+    ) -> Result<Duration> {
+        let Self { ref case, rhythm, side, ref mut memory, .. } = *self;
+        let round = Round { case, rhythm, side, iterations, stamps };
         self.has_run |= iterations > 0;
-        (test.run)(link, round, buffers).inspect_err(|_| self.is_broken = true)
+        // The usual buffers get loops of their own, with no indirect calls.
+        match (case.send_layout, case.receive_layout) {
+            (Layout::Contig, Layout::Contig) => run_on::<K, _>(link, round, &mut memory.shared),
+            _ => run_on::<K, dyn Memory>(link, round, memory),
+        }
     }
 
-    /// Checks what the timed rounds left in the buffers.
-    pub fn end(self) -> Result<()> {
-        if self.is_broken {
-            return Err("the test has failed".into());
-        }
-        let receives = self.side == Side::Server || self.test.rhythm == Rhythm::PingPong;
+    unsafe fn end(self: Box<Self>) -> Result<()> {
+        let receives = self.side == Side::Server || self.rhythm == Rhythm::PingPong;
         // SAFETY: a round that succeeds leaves no operation pending.
         unsafe { self.memory.into_shared().finish(receives && self.has_run) }
-    }
-}
-
-/// The [`Runner`] of the tests that carry messages.
-pub fn run<K: Kind>(
-    link: &mut Link<'_>,
-    round: Round<'_>,
-    buffers: Buffers<'_>,
-) -> Result<Duration> {
-    match buffers {
-        Buffers::Shared(memory) => run_on::<K, _>(link, round, memory),
-        Buffers::Other(memory) => run_on::<K, _>(link, round, memory),
     }
 }
 
@@ -113,8 +73,7 @@ fn run_on<K: Kind, M: Memory + ?Sized>(
 ) -> Result<Duration> {
     let Round { case, rhythm, side, iterations, stamps } = round;
     if (side, rhythm) == (Side::Client, Rhythm::PingPong) {
-        // Not zeroes, whose pages would first be touched inside the loop.
-        stamps.resize(iterations as usize + 2, 1);
+        make_room(stamps, iterations);
     }
     // The server signals when it is ready, and when it has everything.
     let meet = if side == Side::Client { Link::await_signal } else { Link::signal };

@@ -16,6 +16,12 @@ pub fn ticks() -> u64 {
     return plait_base::clock::now();
 }
 
+/// Sizes `stamps` for a round: one for each round trip, its start and its end.
+pub fn make_room(stamps: &mut Vec<u64>, iterations: u64) {
+    // Not zeroes, whose pages would first be touched inside the loop.
+    stamps.resize(iterations as usize + 2, 1);
+}
+
 /// One-way times, kept in picoseconds.
 pub struct Latencies(Histogram<u64>);
 

@@ -1,7 +1,7 @@
 //! The side that does as it is told.
 
+use super::bench::{self, Side};
 use super::link::{CLIENT_ID, Link, Order};
-use super::rounds::{Bench, Side};
 use crate::Result;
 use plait::{Context, Endpoint, Event, Listener, Settings, Worker};
 use std::net::SocketAddr;
@@ -13,14 +13,16 @@ pub const LISTENING: &str = "listening on ";
 const RETURN_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Server {
+    context: Context,
     worker: Worker,
     listener: Listener,
 }
 
 impl Server {
     pub fn listen(settings: Settings, addr: SocketAddr) -> Result<Self> {
-        let mut worker = Context::with_settings(settings)?.worker()?;
-        Ok(Self { listener: worker.listen(addr)?, worker })
+        let context = Context::with_settings(settings)?;
+        let mut worker = context.worker()?;
+        Ok(Self { listener: worker.listen(addr)?, context, worker })
     }
 
     pub fn addr(&self) -> SocketAddr {
@@ -32,7 +34,7 @@ impl Server {
         let mut deadline = None;
         loop {
             let peer = self.accept(deadline)?;
-            let mut link = Link { worker: &mut self.worker, peer };
+            let mut link = Link { context: &self.context, worker: &mut self.worker, peer };
             match obey(&mut link) {
                 Err(error) => return Err(link.give_up(error)),
                 Ok(false) => return link.close(),
@@ -62,13 +64,14 @@ fn obey(link: &mut Link<'_>) -> Result<bool> {
     let mut current = None;
     loop {
         current = match (link.next_order()?, current) {
-            (Order::Begin(case), None) => Some(Bench::begin(link, case, Side::Server)?),
+            (Order::Begin(case), None) => Some(bench::begin(link, case, Side::Server)?),
             (Order::Round(iterations), Some(mut bench)) => {
-                bench.round(link, iterations)?;
+                bench.round(link, iterations, &mut Vec::new())?;
                 Some(bench)
             }
             (Order::End, Some(bench)) => {
-                bench.end()?;
+                // SAFETY: a round that fails ends this function.
+                unsafe { bench.end() }?;
                 link.signal()?;
                 None
             }

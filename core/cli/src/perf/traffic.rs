@@ -16,7 +16,7 @@ const HEADER_PATTERN: Pattern = Pattern(u64::MAX - 1);
 const SEND: u64 = 1;
 
 /// A way to carry a message.
-pub trait Kind {
+pub trait Kind: 'static {
     fn send(worker: &mut Worker, to: Endpoint, header: &[u8], data: Buffer) -> Op;
 
     /// Whether a message needs a receive to be posted. If not, it comes as an event.
@@ -241,7 +241,7 @@ fn wrong_length(len: usize, size: usize) -> Error {
 }
 
 #[cold]
-fn unusual(event: Event<'_>) -> Result<()> {
+pub fn unusual(event: Event<'_>) -> Result<()> {
     match event {
         Event::Active(message) if message.id() == COMPLAINT_ID => Err(link::complaint(&message)),
         Event::Closed(_) => Err("the other side left in the middle of a test".into()),

@@ -5,7 +5,12 @@ use crate::support::run;
 #[test]
 fn a_bad_flag_is_named_before_anything_runs() {
     for (flags, error) in [
-        ("-t ucp_put_lat", "\"ucp_put_lat\" is not supported"),
+        ("-t ucp_put_lat -s 0", "at least 1 byte"),
+        ("-t ucp_fadd -s 16", "ucp_fadd needs a size of 4 or 8 bytes, not 16"),
+        ("-t add_lat -s 0", "4 or 8 bytes, not 0"),
+        ("-t ucp_swap -D iov -s 4,4", "takes no -D iov"),
+        ("-t ucp_get -C", "for tag tests"),
+        ("-t tag_bw --registered", "for put, get and atomic tests"),
         ("-t tag_latency", "is unknown; choose from tag_lat, "),
         ("-T 4", "not supported; use 1"),
         ("-M multi", "not supported; use single or serialized"),

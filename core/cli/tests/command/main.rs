@@ -4,5 +4,6 @@ mod endings;
 mod flags;
 mod info;
 mod local;
+mod one_sided;
 mod remote;
 mod support;

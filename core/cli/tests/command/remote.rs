@@ -49,7 +49,7 @@ fn a_taken_port_is_an_error() {
 struct Mock(Worker, Endpoint);
 
 impl Mock {
-    const ID: u64 = u64::from_be_bytes(*b"pl-perf1");
+    const ID: u64 = u64::from_be_bytes(*b"pl-perf2");
     const ORDER_TAG: u64 = u64::MAX;
     const DATA_TAG: u64 = 0x1337;
 
@@ -70,6 +70,7 @@ fn begin(name: &str, value: Value) -> String {
     let mut case = json!({
         "test": "tag_bw", "parts": [8], "send_layout": "Contig", "receive_layout": "Contig",
         "window": 1, "wildcard": false, "unexpected": false, "header": 0, "copy": false,
+        "registered": false,
     });
     case[name] = value;
     json!({ "Begin": case }).to_string()
