@@ -124,11 +124,18 @@ fn bad_send(id: u32, flags: u32) -> StatusPtr {
     )))
 }
 
-export! {
-    fn ucp_worker_set_am_recv_handler(worker: *const UcpWorker, param: *const ucp_am_handler_param_t) -> Status {
-        let id = given!(param.id if UCP_AM_HANDLER_PARAM_FIELD_ID).and_then(|id| id.try_into().ok());
+export!(
+    fn ucp_worker_set_am_recv_handler(
+        worker: *const UcpWorker,
+        param: *const ucp_am_handler_param_t,
+    ) -> Status {
+        let id =
+            given!(param.id if UCP_AM_HANDLER_PARAM_FIELD_ID).and_then(|id| id.try_into().ok());
         let (Some(id), Some(run)) = (id, given!(param.cb if UCP_AM_HANDLER_PARAM_FIELD_CB)) else {
-            return status::of(&error!(InvalidInput, "a handler needs a callback and an id up to 65535"));
+            return status::of(&error!(
+                InvalidInput,
+                "a handler needs a callback and an id up to 65535"
+            ));
         };
         let arg = given!(param.arg if UCP_AM_HANDLER_PARAM_FIELD_ARG).unwrap_or_default();
         set_handler(worker, id, run.map_or(Handler::None, |run| Handler::Current(run, arg)))
@@ -144,7 +151,8 @@ export! {
         param: Param,
     ) -> StatusPtr {
         let flags = param!(param.flags if UCP_OP_ATTR_FIELD_FLAGS).unwrap_or(0);
-        let (eager, announced) = (flags & UCP_AM_SEND_FLAG_EAGER != 0, flags & UCP_AM_SEND_FLAG_RNDV != 0);
+        let (eager, announced) =
+            (flags & UCP_AM_SEND_FLAG_EAGER != 0, flags & UCP_AM_SEND_FLAG_RNDV != 0);
         if id > u16::MAX.into() || eager && announced || header.is_null() && header_len > 0 {
             return bad_send(id, flags);
         }
@@ -177,7 +185,8 @@ export! {
         param: Param,
     ) -> StatusPtr {
         let mut held = (*worker).hold();
-        let Some(data) = NonNull::new(data).map(Data).filter(|it| !(*it.descriptor()).given_back) else {
+        let Some(data) = NonNull::new(data).map(Data).filter(|it| !(*it.descriptor()).given_back)
+        else {
             return StatusPtr::of(UCS_ERR_INVALID_PARAM);
         };
         let buffer = match datatype::plain_len(param, addr, count) {
@@ -187,16 +196,28 @@ export! {
         let (descriptor, state) = (&mut *data.descriptor(), held.state());
         let op = buffer.map(|buffer| match descriptor.waiting.take() {
             Some(message) => state.worker.fetch(message, buffer),
-            None => state.worker.engine().fill(buffer, slice::from_raw_parts(data.0.as_ptr(), descriptor.len)),
+            None => state
+                .worker
+                .engine()
+                .fill(buffer, slice::from_raw_parts(data.0.as_ptr(), descriptor.len)),
         });
         give_back(state, data);
         match op {
             Err(error) => StatusPtr::of(status::of(&error)),
-            Ok(op) => request::of_receive(&mut held, op, param, Kind::DataRecv, datatype::is_generic(param), |info| {
-                if let Some(out) = param!(param.recv_info if UCP_OP_ATTR_FIELD_RECV_INFO).filter(|it| !it.is_null()) {
-                    out.cast::<usize>().write(info.length);
-                }
-            }),
+            Ok(op) => request::of_receive(
+                &mut held,
+                op,
+                param,
+                Kind::DataRecv,
+                datatype::is_generic(param),
+                |info| {
+                    if let Some(out) = param!(param.recv_info if UCP_OP_ATTR_FIELD_RECV_INFO)
+                        .filter(|it| !it.is_null())
+                    {
+                        out.cast::<usize>().write(info.length);
+                    }
+                },
+            ),
         }
     }
 
@@ -205,4 +226,4 @@ export! {
             give_back((*worker).hold().state(), Data(data));
         }
     }
-}
+);

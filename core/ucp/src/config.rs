@@ -71,8 +71,12 @@ impl Config {
     }
 }
 
-export! {
-    fn ucp_config_read(prefix: *const c_char, file: *const c_char, out: *mut *mut Config) -> Status {
+export!(
+    fn ucp_config_read(
+        prefix: *const c_char,
+        file: *const c_char,
+        out: *mut *mut Config,
+    ) -> Status {
         let config = Config::read(text::string(prefix).as_deref(), text::string(file).as_deref());
         attempt(|| config.settings().map(|_| out.write(Box::into_raw(Box::new(config)))))
     }
@@ -90,7 +94,12 @@ export! {
         }
     }
 
-    fn ucp_config_print(config: *const Config, stream: *mut FILE, title: *const c_char, flags: u32) {
+    fn ucp_config_print(
+        config: *const Config,
+        stream: *mut FILE,
+        title: *const c_char,
+        flags: u32,
+    ) {
         if flags & UCS_CONFIG_PRINT_HEADER != 0 {
             text::print(stream, &format!("#\n# {}\n#\n", text::string(title).unwrap_or_default()));
         }
@@ -102,4 +111,4 @@ export! {
             }
         }
     }
-}
+);

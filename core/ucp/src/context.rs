@@ -27,7 +27,7 @@ pub struct RequestShape {
     pub cleanup: Option<RequestHook>,
 }
 
-export! {
+export!(
     fn ucp_get_version(major: *mut u32, minor: *mut u32, release: *mut u32) {
         [major, minor, release].into_iter().zip(VERSION).for_each(|(out, part)| out.write(part));
     }
@@ -37,7 +37,8 @@ export! {
     }
 
     fn ucp_lib_query(attr: *mut ucp_lib_attr_t) -> Status {
-        answer!(attr.max_thread_level if UCP_LIB_ATTR_FIELD_MAX_THREAD_LEVEL => UCS_THREAD_MODE_MULTI);
+        answer!(attr.max_thread_level if UCP_LIB_ATTR_FIELD_MAX_THREAD_LEVEL
+            => UCS_THREAD_MODE_MULTI);
         UCS_OK
     }
 
@@ -50,8 +51,9 @@ export! {
         out: *mut *mut UcpContext,
     ) -> Status {
         attempt(|| {
-            let settings =
-                config.as_ref().map_or_else(|| Config::read(None, None).settings(), Config::settings)?;
+            let settings = config
+                .as_ref()
+                .map_or_else(|| Config::read(None, None).settings(), Config::settings)?;
             let inner = Context::with_settings(settings)?;
             if params.is_null() || given!(params.features if UCP_PARAM_FIELD_FEATURES).is_none() {
                 return Err(error!(InvalidInput, "ucp_init needs UCP_PARAM_FIELD_FEATURES"));
@@ -62,9 +64,11 @@ export! {
                 tail_bytes: (size.saturating_add(size_of::<Header>()).try_into())
                     .map_err(|_| error!(Limit, "request_size may be at most {most}, not {size}"))?,
                 init: given!(params.request_init if UCP_PARAM_FIELD_REQUEST_INIT).flatten(),
-                cleanup: given!(params.request_cleanup if UCP_PARAM_FIELD_REQUEST_CLEANUP).flatten(),
+                cleanup: given!(params.request_cleanup if UCP_PARAM_FIELD_REQUEST_CLEANUP)
+                    .flatten(),
             };
-            let context = Box::into_raw(Box::new(UcpContext { inner, requests, name: Name::default() }));
+            let context =
+                Box::into_raw(Box::new(UcpContext { inner, requests, name: Name::default() }));
             (*context).name = text::name(given!(params.name if UCP_PARAM_FIELD_NAME), context);
             plait_base::log!(INFO, "plait {} serves UCP in this process", info::VERSION);
             out.write(context);
@@ -91,14 +95,19 @@ export! {
     fn ucp_context_print_info(context: *const UcpContext, stream: *mut FILE) {
         let values = (*context).inner.settings().values();
         let devices = info::devices().unwrap_or_default().into_iter().map(|device| device.name);
-        let tcp = devices.filter(|it| values.net_devices.contains(it)).map(|it| ("tcp", format!("tcp/{it}")));
+        let tcp = devices
+            .filter(|it| values.net_devices.contains(it))
+            .map(|it| ("tcp", format!("tcp/{it}")));
         let local = [("self", "self/memory".into()), ("shm", "posix/memory".into())];
         let enabled = local.into_iter().chain(tcp).filter(|it| values.transports.contains(it.0));
         text::print(stream, &format!("#\n# UCP context, served by plait {}\n#\n", info::VERSION));
         for (number, (_, name)) in enabled.enumerate() {
             let place = format!("md {number:<2} dev {number:<2}");
-            text::print(stream, &format!("#      resource {number:<2} :  {place} flags -- {name}\n"));
+            text::print(
+                stream,
+                &format!("#      resource {number:<2} :  {place} flags -- {name}\n"),
+            );
         }
         text::print(stream, "#\n");
     }
-}
+);

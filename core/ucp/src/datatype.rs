@@ -129,7 +129,10 @@ pub unsafe fn plain_len(param: Param, addr: *const u8, count: usize) -> Option<u
 /// Runs `$body` with the operation's memory as `$buffer`, or else `$refuse` with a status. The body
 /// is compiled twice, so that a plain buffer stays in registers.
 macro_rules! with_buffer {
-    ($param:ident, $addr:ident, $count:ident, $receiving:expr, $refuse:expr, |$buffer:ident| $body:expr) => {
+    (
+        $param:ident, $addr:ident, $count:ident, $receiving:expr, $refuse:expr,
+        |$buffer:ident| $body:expr
+    ) => {
         match $crate::datatype::plain_len($param, $addr, $count) {
             Some(len) => {
                 let $buffer = plait::Buffer::from_raw_mut($addr, len);
@@ -207,8 +210,12 @@ unsafe fn packed_size(datatype: u64, addr: Option<*const u8>, count: usize) -> R
     }
 }
 
-export! {
-    fn ucp_dt_create_generic(ops: *const ucp_generic_dt_ops_t, context: *mut c_void, out: *mut u64) -> Status {
+export!(
+    fn ucp_dt_create_generic(
+        ops: *const ucp_generic_dt_ops_t,
+        context: *mut c_void,
+        out: *mut u64,
+    ) -> Status {
         let generic = Box::into_raw(Box::new(Generic { ops: *ops, context }));
         out.write(generic.expose_provenance() as u64 | UCP_DATATYPE_GENERIC);
         UCS_OK
@@ -224,8 +231,9 @@ export! {
         status::attempt(|| {
             let addr = given!(attr.buffer if UCP_DATATYPE_ATTR_FIELD_BUFFER);
             let count = given!(attr.count if UCP_DATATYPE_ATTR_FIELD_COUNT).unwrap_or(1);
-            answer!(attr.packed_size if UCP_DATATYPE_ATTR_FIELD_PACKED_SIZE => packed_size(datatype, addr, count)?);
+            answer!(attr.packed_size if UCP_DATATYPE_ATTR_FIELD_PACKED_SIZE
+                => packed_size(datatype, addr, count)?);
             Ok(())
         })
     }
-}
+);

@@ -15,7 +15,8 @@ const MOST_SPARE_ROOM: usize = 1 << 20;
 
 pub struct Descriptor {
     room: usize,
-    /// The length of the payload, which comes first if it is here. An active message's header follows.
+    /// The length of the payload, which comes first if it is here. An active message's header
+    /// follows.
     pub len: usize,
     pub header_at: usize,
     pub header_len: usize,

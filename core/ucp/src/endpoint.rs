@@ -157,8 +157,8 @@ pub unsafe fn ended(held: &mut Held<'_>, endpoint: Endpoint, failure: Option<Sta
     }
 }
 
-/// Lets a close go on in the background, once its flush has completed. It may have to wait there for
-/// messages to be matched, which UCX's close does not.
+/// Lets a close go on in the background, once its flush has completed. It may have to wait there
+/// for messages to be matched, which UCX's close does not.
 pub unsafe fn finish_close(held: &mut Held<'_>, endpoint: u64) {
     if let Some(endpoint) = Endpoint::from_bits(endpoint) {
         let op = held.state().worker.close(endpoint);
@@ -215,13 +215,19 @@ unsafe fn list_transports(transport: Option<&str>, out: *mut ucp_transports_t) {
     }
 }
 
-export! {
-    fn ucp_ep_create(worker: *const UcpWorker, params: *const ucp_ep_params_t, out: *mut *mut Ep) -> Status {
+export!(
+    fn ucp_ep_create(
+        worker: *const UcpWorker,
+        params: *const ucp_ep_params_t,
+        out: *mut *mut Ep,
+    ) -> Status {
         attempt(|| create(&mut (*worker).hold(), params).map(|ep| out.write(ep)))
     }
 
     fn ucp_ep_modify_nb(ep: *mut Ep, params: *const ucp_ep_params_t) -> StatusPtr {
-        let fixed = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
+        let fixed = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
+            | UCP_EP_PARAM_FIELD_SOCK_ADDR
+            | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
         if (*params).field_mask & fixed != 0 {
             return StatusPtr::of(UCS_ERR_INVALID_PARAM);
         }
@@ -240,7 +246,9 @@ export! {
         // A close cannot be taken back.
         let param = &request::without(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
         let param: Param = param;
-        if param!(param.flags if UCP_OP_ATTR_FIELD_FLAGS).unwrap_or(0) & UCP_EP_CLOSE_FLAG_FORCE != 0 {
+        if param!(param.flags if UCP_OP_ATTR_FIELD_FLAGS).unwrap_or(0) & UCP_EP_CLOSE_FLAG_FORCE
+            != 0
+        {
             let op = worker.abort(endpoint);
             return request::of_flush(&mut held, op, param, Kind::Send, 0);
         }
@@ -265,7 +273,11 @@ export! {
         let (local, remote) = (path.and_then(|it| it.local_addr), path.and_then(|it| it.peer_addr));
         for (bit, addr, out) in [
             (UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR, local, &raw mut (*attr).local_sockaddr),
-            (UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR, remote.or((*ep).dialled), &raw mut (*attr).remote_sockaddr),
+            (
+                UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR,
+                remote.or((*ep).dialled),
+                &raw mut (*attr).remote_sockaddr,
+            ),
         ] {
             match addr {
                 _ if (*attr).field_mask & bit == 0 => {}
@@ -285,22 +297,34 @@ export! {
         let Some(len) = given!(param.message_size if UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE) else {
             return UCS_ERR_INVALID_PARAM;
         };
-        let name = (*(*ep).worker).hold_quietly().state().worker.path((*ep).endpoint).map(|it| it.transport);
+        let name = (*(*ep).worker)
+            .hold_quietly()
+            .state()
+            .worker
+            .path((*ep).endpoint)
+            .map(|it| it.transport);
         let all = info::transports(&Default::default());
         let transport = all.iter().rfind(|it| name.is_none_or(|name| name == it.attributes.name));
         let Some(costs) = transport.map(|it| it.attributes) else { return UCS_ERR_NOT_CONNECTED };
-        let seconds = (costs.latency_ns + costs.overhead_ns) as f64 * 1e-9 + len as f64 / costs.bandwidth;
+        let seconds =
+            (costs.latency_ns + costs.overhead_ns) as f64 * 1e-9 + len as f64 / costs.bandwidth;
         answer!(attr.estimated_time if UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME => seconds);
         UCS_OK
     }
 
     fn ucp_ep_print_info(ep: *const Ep, stream: *mut FILE) {
         let path = (*(*ep).worker).hold_quietly().state().worker.path((*ep).endpoint).cloned();
-        let mut lines = format!("#\n# UCP endpoint '{}'\n#\n", text::string((*ep).name.as_ptr()).unwrap_or_default());
-        lines += &format!("#   transport: {}\n", path.as_ref().map_or("not connected", |it| it.transport));
+        let mut lines = format!(
+            "#\n# UCP endpoint '{}'\n#\n",
+            text::string((*ep).name.as_ptr()).unwrap_or_default()
+        );
+        lines += &format!(
+            "#   transport: {}\n",
+            path.as_ref().map_or("not connected", |it| it.transport)
+        );
         for (way, why) in path.into_iter().flat_map(|it| it.passed_over) {
             lines += &format!("#   no {way}: {why}\n");
         }
         text::print(stream, &(lines + "#\n"));
     }
-}
+);

@@ -86,24 +86,50 @@ unsafe fn atomic(
 /// The blocking atomics of one width.
 macro_rules! blocking_atomics {
     ($word:ty: $add:ident, $fadd:ident, $swap:ident, $cswap:ident) => {
-        export! {
+        export!(
             fn $add(ep: *const Ep, value: $word, addr: u64, rkey: *const Rkey) -> Status {
-                ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_ADD, value.into(), size_of::<$word>(), addr, rkey)
+                ucp_atomic_post(
+                    ep,
+                    UCP_ATOMIC_POST_OP_ADD,
+                    value.into(),
+                    size_of::<$word>(),
+                    addr,
+                    rkey,
+                )
             }
 
-            fn $fadd(ep: *const Ep, value: $word, addr: u64, rkey: *const Rkey, result: *mut $word) -> Status {
+            fn $fadd(
+                ep: *const Ep,
+                value: $word,
+                addr: u64,
+                rkey: *const Rkey,
+                result: *mut $word,
+            ) -> Status {
                 fetch(ep, UCP_ATOMIC_OP_ADD, value, (addr, rkey), result)
             }
 
-            fn $swap(ep: *const Ep, value: $word, addr: u64, rkey: *const Rkey, result: *mut $word) -> Status {
+            fn $swap(
+                ep: *const Ep,
+                value: $word,
+                addr: u64,
+                rkey: *const Rkey,
+                result: *mut $word,
+            ) -> Status {
                 fetch(ep, UCP_ATOMIC_OP_SWAP, value, (addr, rkey), result)
             }
 
-            fn $cswap(ep: *const Ep, expected: $word, new: $word, addr: u64, rkey: *const Rkey, result: *mut $word) -> Status {
+            fn $cswap(
+                ep: *const Ep,
+                expected: $word,
+                new: $word,
+                addr: u64,
+                rkey: *const Rkey,
+                result: *mut $word,
+            ) -> Status {
                 result.write(new);
                 fetch(ep, UCP_ATOMIC_OP_CSWAP, expected, (addr, rkey), result)
             }
-        }
+        );
     };
 }
 
@@ -123,7 +149,7 @@ unsafe fn fetch<T: Into<u64>>(
 blocking_atomics!(u32: ucp_atomic_add32, ucp_atomic_fadd32, ucp_atomic_swap32, ucp_atomic_cswap32);
 blocking_atomics!(u64: ucp_atomic_add64, ucp_atomic_fadd64, ucp_atomic_swap64, ucp_atomic_cswap64);
 
-export! {
+export!(
     fn ucp_request_is_completed(request: *mut c_void) -> i32 {
         (ucp_request_check_status(request) != UCS_INPROGRESS).into()
     }
@@ -166,16 +192,43 @@ export! {
         wait(worker, ucp_worker_flush_nb(worker, 0, NO_CALLBACK))
     }
 
-    fn ucp_tag_send_nb(ep: *const Ep, addr: *mut u8, count: usize, datatype: u64, tag: u64, cb: Callback) -> StatusPtr {
+    fn ucp_tag_send_nb(
+        ep: *const Ep,
+        addr: *mut u8,
+        count: usize,
+        datatype: u64,
+        tag: u64,
+        cb: Callback,
+    ) -> StatusPtr {
         ucp_tag_send_nbx(ep, addr, count, tag, &param(datatype, cb, 0))
     }
 
-    fn ucp_tag_send_nbr(ep: *const Ep, addr: *mut u8, count: usize, datatype: u64, tag: u64, request: *mut c_void) -> Status {
+    fn ucp_tag_send_nbr(
+        ep: *const Ep,
+        addr: *mut u8,
+        count: usize,
+        datatype: u64,
+        tag: u64,
+        request: *mut c_void,
+    ) -> Status {
         ucp_tag_send_nbx(ep, addr, count, tag, &in_request(datatype, request)).status()
     }
 
-    fn ucp_tag_send_sync_nb(ep: *const Ep, addr: *mut u8, count: usize, datatype: u64, tag: u64, cb: Callback) -> StatusPtr {
-        ucp_tag_send_sync_nbx(ep, addr, count, tag, &with(param(datatype, cb, 0), UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
+    fn ucp_tag_send_sync_nb(
+        ep: *const Ep,
+        addr: *mut u8,
+        count: usize,
+        datatype: u64,
+        tag: u64,
+        cb: Callback,
+    ) -> StatusPtr {
+        ucp_tag_send_sync_nbx(
+            ep,
+            addr,
+            count,
+            tag,
+            &with(param(datatype, cb, 0), UCP_OP_ATTR_FLAG_NO_IMM_CMPL),
+        )
     }
 
     fn ucp_tag_recv_nb(
@@ -187,7 +240,14 @@ export! {
         mask: u64,
         cb: Callback,
     ) -> StatusPtr {
-        ucp_tag_recv_nbx(worker, addr, count, tag, mask, &with(param(datatype, cb, 0), UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
+        ucp_tag_recv_nbx(
+            worker,
+            addr,
+            count,
+            tag,
+            mask,
+            &with(param(datatype, cb, 0), UCP_OP_ATTR_FLAG_NO_IMM_CMPL),
+        )
     }
 
     fn ucp_tag_recv_nbr(
@@ -211,19 +271,46 @@ export! {
         message: *const c_void,
         cb: Callback,
     ) -> StatusPtr {
-        ucp_tag_msg_recv_nbx(worker, addr, count, message, &with(param(datatype, cb, 0), UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
+        ucp_tag_msg_recv_nbx(
+            worker,
+            addr,
+            count,
+            message,
+            &with(param(datatype, cb, 0), UCP_OP_ATTR_FLAG_NO_IMM_CMPL),
+        )
     }
 
-    fn ucp_worker_set_am_handler(worker: *const UcpWorker, id: u16, run: Option<AmCallback>, arg: *mut c_void, _flags: u32) -> Status {
+    fn ucp_worker_set_am_handler(
+        worker: *const UcpWorker,
+        id: u16,
+        run: Option<AmCallback>,
+        arg: *mut c_void,
+        _flags: u32,
+    ) -> Status {
         active::set_handler(worker, id, run.map_or(Handler::None, |run| Handler::Legacy(run, arg)))
     }
 
-    fn ucp_am_send_nb(ep: *const Ep, id: u16, addr: *mut u8, count: usize, datatype: u64, cb: Callback, flags: u32) -> StatusPtr {
+    fn ucp_am_send_nb(
+        ep: *const Ep,
+        id: u16,
+        addr: *mut u8,
+        count: usize,
+        datatype: u64,
+        cb: Callback,
+        flags: u32,
+    ) -> StatusPtr {
         let flags = flags & UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_EAGER;
         ucp_am_send_nbx(ep, id.into(), ptr::null(), 0, addr, count, &param(datatype, cb, flags))
     }
 
-    fn ucp_stream_send_nb(ep: *const Ep, addr: *mut u8, count: usize, datatype: u64, cb: Callback, flags: u32) -> StatusPtr {
+    fn ucp_stream_send_nb(
+        ep: *const Ep,
+        addr: *mut u8,
+        count: usize,
+        datatype: u64,
+        cb: Callback,
+        flags: u32,
+    ) -> StatusPtr {
         ucp_stream_send_nbx(ep, addr, count, &param(datatype, cb, flags))
     }
 
@@ -239,31 +326,76 @@ export! {
         ucp_stream_recv_nbx(ep, addr, count, length, &param(datatype, cb, flags))
     }
 
-    fn ucp_put_nb(ep: *const Ep, addr: *mut u8, len: usize, remote_addr: u64, rkey: *const Rkey, cb: Callback) -> StatusPtr {
+    fn ucp_put_nb(
+        ep: *const Ep,
+        addr: *mut u8,
+        len: usize,
+        remote_addr: u64,
+        rkey: *const Rkey,
+        cb: Callback,
+    ) -> StatusPtr {
         ucp_put_nbx(ep, addr, len, remote_addr, rkey, &param(BYTES, cb, 0))
     }
 
-    fn ucp_get_nb(ep: *const Ep, addr: *mut u8, len: usize, remote_addr: u64, rkey: *const Rkey, cb: Callback) -> StatusPtr {
+    fn ucp_get_nb(
+        ep: *const Ep,
+        addr: *mut u8,
+        len: usize,
+        remote_addr: u64,
+        rkey: *const Rkey,
+        cb: Callback,
+    ) -> StatusPtr {
         ucp_get_nbx(ep, addr, len, remote_addr, rkey, &param(BYTES, cb, 0))
     }
 
-    fn ucp_put_nbi(ep: *const Ep, addr: *mut u8, len: usize, remote_addr: u64, rkey: *const Rkey) -> Status {
+    fn ucp_put_nbi(
+        ep: *const Ep,
+        addr: *mut u8,
+        len: usize,
+        remote_addr: u64,
+        rkey: *const Rkey,
+    ) -> Status {
         implicit(ep, addr, len, (remote_addr, rkey), true)
     }
 
-    fn ucp_get_nbi(ep: *const Ep, addr: *mut u8, len: usize, remote_addr: u64, rkey: *const Rkey) -> Status {
+    fn ucp_get_nbi(
+        ep: *const Ep,
+        addr: *mut u8,
+        len: usize,
+        remote_addr: u64,
+        rkey: *const Rkey,
+    ) -> Status {
         implicit(ep, addr, len, (remote_addr, rkey), false)
     }
 
-    fn ucp_put(ep: *const Ep, addr: *mut u8, len: usize, remote_addr: u64, rkey: *const Rkey) -> Status {
+    fn ucp_put(
+        ep: *const Ep,
+        addr: *mut u8,
+        len: usize,
+        remote_addr: u64,
+        rkey: *const Rkey,
+    ) -> Status {
         wait((*ep).worker, ucp_put_nb(ep, addr, len, remote_addr, rkey, NO_CALLBACK))
     }
 
-    fn ucp_get(ep: *const Ep, addr: *mut u8, len: usize, remote_addr: u64, rkey: *const Rkey) -> Status {
+    fn ucp_get(
+        ep: *const Ep,
+        addr: *mut u8,
+        len: usize,
+        remote_addr: u64,
+        rkey: *const Rkey,
+    ) -> Status {
         wait((*ep).worker, ucp_get_nb(ep, addr, len, remote_addr, rkey, NO_CALLBACK))
     }
 
-    fn ucp_atomic_post(ep: *const Ep, opcode: u32, value: u64, size: usize, remote_addr: u64, rkey: *const Rkey) -> Status {
+    fn ucp_atomic_post(
+        ep: *const Ep,
+        opcode: u32,
+        value: u64,
+        size: usize,
+        remote_addr: u64,
+        rkey: *const Rkey,
+    ) -> Status {
         let opcode = match opcode {
             UCP_ATOMIC_POST_OP_ADD => UCP_ATOMIC_OP_ADD,
             UCP_ATOMIC_POST_OP_AND => UCP_ATOMIC_OP_AND,
@@ -271,7 +403,8 @@ export! {
             UCP_ATOMIC_POST_OP_XOR => UCP_ATOMIC_OP_XOR,
             _ => return UCS_ERR_INVALID_PARAM,
         };
-        let request = atomic(ep, opcode, (value, size), ptr::null_mut(), (remote_addr, rkey), NO_CALLBACK);
+        let request =
+            atomic(ep, opcode, (value, size), ptr::null_mut(), (remote_addr, rkey), NO_CALLBACK);
         request::ucp_request_free(request.0);
         request.status().min(UCS_OK)
     }
@@ -297,4 +430,4 @@ export! {
         };
         atomic(ep, opcode, (value, size), result, (remote_addr, rkey), cb)
     }
-}
+);

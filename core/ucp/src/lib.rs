@@ -9,9 +9,12 @@
 // Every function here is unsafe for the one reason above, which its blocks would only repeat.
 #![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc, non_camel_case_types)]
 
-/// Exports functions, so that no panic leaves them.
+/// Exports functions, so that no panic leaves them. Call it with parentheses: rustfmt skips braces.
 macro_rules! export {
-    ($($(#[$meta:meta])* fn $name:ident($($arg:ident: $type:ty),* $(,)?) $(-> $out:ty)? $body:block)+) => {$(
+    ($(
+        $(#[$meta:meta])*
+        fn $name:ident($($arg:ident: $type:ty),* $(,)?) $(-> $out:ty)? $body:block
+    )+) => {$(
         $(#[$meta])*
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($arg: $type),*) $(-> $out)? {

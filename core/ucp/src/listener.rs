@@ -48,22 +48,29 @@ pub unsafe fn incoming(held: &mut Held<'_>, client: ConnectionRequest) {
     }
 }
 
-export! {
+export!(
     fn ucp_listener_create(
         worker: *const UcpWorker,
         params: *const ucp_listener_params_t,
         out: *mut *mut UcpListener,
     ) -> Status {
         attempt(|| {
-            let on_client = given!(params.conn_handler if UCP_LISTENER_PARAM_FIELD_CONN_HANDLER).filter(|it| it.cb.is_some());
-            let on_endpoint = given!(params.accept_handler if UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER).filter(|it| it.cb.is_some());
+            let on_client = given!(params.conn_handler if UCP_LISTENER_PARAM_FIELD_CONN_HANDLER)
+                .filter(|it| it.cb.is_some());
+            let on_endpoint =
+                given!(params.accept_handler if UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER)
+                    .filter(|it| it.cb.is_some());
             let addr = given!(params.sockaddr if UCP_LISTENER_PARAM_FIELD_SOCK_ADDR);
             let Some(addr) = addr.filter(|_| on_client.is_some() != on_endpoint.is_some()) else {
-                return Err(error!(InvalidInput, "a listener needs a socket address and one handler"));
+                return Err(error!(
+                    InvalidInput,
+                    "a listener needs a socket address and one handler"
+                ));
             };
             let mut held = (*worker).hold_quietly();
             let inner = held.state().worker.listen(text::socket_addr(addr)?)?;
-            let listener = Box::into_raw(Box::new(UcpListener { worker, inner, on_client, on_endpoint }));
+            let listener =
+                Box::into_raw(Box::new(UcpListener { worker, inner, on_client, on_endpoint }));
             held.state().listeners.push(listener);
             out.write(listener);
             Ok(())
@@ -77,7 +84,8 @@ export! {
     }
 
     fn ucp_listener_query(listener: *const UcpListener, attr: *mut ucp_listener_attr_t) -> Status {
-        answer!(attr.sockaddr if UCP_LISTENER_ATTR_FIELD_SOCKADDR => text::storage((*listener).inner.local_addr()));
+        answer!(attr.sockaddr if UCP_LISTENER_ATTR_FIELD_SOCKADDR
+            => text::storage((*listener).inner.local_addr()));
         UCS_OK
     }
 
@@ -85,10 +93,14 @@ export! {
         attempt(|| (*(*listener).worker).hold_quietly().state().worker.reject(take_client(client)?))
     }
 
-    fn ucp_conn_request_query(client: *const ConnRequest, attr: *mut ucp_conn_request_attr_t) -> Status {
+    fn ucp_conn_request_query(
+        client: *const ConnRequest,
+        attr: *mut ucp_conn_request_attr_t,
+    ) -> Status {
         let Some(addr) = (*client).0.path().peer_addr else { return UCS_ERR_NOT_CONNECTED };
-        answer!(attr.client_address if UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR => text::storage(addr));
+        answer!(attr.client_address if UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR
+            => text::storage(addr));
         answer!(attr.client_id if UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID => (*client).0.client_id());
         UCS_OK
     }
-}
+);

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 use std::{hint, thread};
 
-/// Taking it free is one atomic step, and leaving it none. A thread that finds others waiting queues
-/// behind them, so one that polls flat out starves nobody.
+/// Taking it free is one atomic step, and leaving it none. A thread that finds others waiting
+/// queues behind them, so one that polls flat out starves nobody.
 #[derive(Default)]
 pub struct Lock {
     /// The thread that has it, or zero.

@@ -69,9 +69,15 @@ unsafe fn pack(region: *const Region, out: *mut *mut u8, len: *mut usize) -> Res
     Ok(())
 }
 
-export! {
-    fn ucp_mem_map(context: *const UcpContext, params: *const ucp_mem_map_params_t, out: *mut *mut Region) -> Status {
-        match attempt(|| map(&(*context).inner, params).map(|it| out.write(Box::into_raw(Box::new(it))))) {
+export!(
+    fn ucp_mem_map(
+        context: *const UcpContext,
+        params: *const ucp_mem_map_params_t,
+        out: *mut *mut Region,
+    ) -> Status {
+        match attempt(|| {
+            map(&(*context).inner, params).map(|it| out.write(Box::into_raw(Box::new(it))))
+        }) {
             UCS_ERR_EXCEEDS_LIMIT => UCS_ERR_NO_MEMORY,
             status => status,
         }
@@ -92,14 +98,21 @@ export! {
         UCS_OK
     }
 
-    fn ucp_mem_advise(_context: *const UcpContext, region: *const Region, params: *const ucp_mem_advise_params_t) -> Status {
+    fn ucp_mem_advise(
+        _context: *const UcpContext,
+        region: *const Region,
+        params: *const ucp_mem_advise_params_t,
+    ) -> Status {
         attempt(|| {
             let (Some(addr), Some(len), Some(advice @ ..=UCP_MADV_WILLNEED)) = (
                 given!(params.address if UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS),
                 given!(params.length if UCP_MEM_ADVISE_PARAM_FIELD_LENGTH),
                 given!(params.advice if UCP_MEM_ADVISE_PARAM_FIELD_ADVICE),
             ) else {
-                return Err(error!(InvalidInput, "advice needs an address, a length and a known kind"));
+                return Err(error!(
+                    InvalidInput,
+                    "advice needs an address, a length and a known kind"
+                ));
             };
             let offset = addr.addr().wrapping_sub((*region).as_ptr().addr());
             (*region).buffer(offset..offset.saturating_add(len))?;
@@ -123,12 +136,24 @@ export! {
         };
         let line = outcome.map_or_else(
             |why| format!("cannot allocate {spec}: {why}"),
-            |it| format!("allocated {} bytes at {:p}; key of {} bytes", it.len(), it.as_ptr(), it.key().as_bytes().len()),
+            |it| {
+                format!(
+                    "allocated {} bytes at {:p}; key of {} bytes",
+                    it.len(),
+                    it.as_ptr(),
+                    it.key().as_bytes().len()
+                )
+            },
         );
         text::print(stream, &format!("#\n# UCP memory allocation\n#\n#  {line}\n#\n"));
     }
 
-    fn ucp_memh_pack(region: *const Region, params: *const ucp_memh_pack_params_t, out: *mut *mut u8, len: *mut usize) -> Status {
+    fn ucp_memh_pack(
+        region: *const Region,
+        params: *const ucp_memh_pack_params_t,
+        out: *mut *mut u8,
+        len: *mut usize,
+    ) -> Status {
         attempt(|| match given!(params.flags if UCP_MEMH_PACK_PARAM_FIELD_FLAGS) {
             Some(flags) if flags & UCP_MEMH_PACK_FLAG_EXPORT != 0 => {
                 Err(error!(Unsupported, "memory handles cannot be exported"))
@@ -137,7 +162,12 @@ export! {
         })
     }
 
-    fn ucp_rkey_pack(_context: *const UcpContext, region: *const Region, out: *mut *mut u8, len: *mut usize) -> Status {
+    fn ucp_rkey_pack(
+        _context: *const UcpContext,
+        region: *const Region,
+        out: *mut *mut u8,
+        len: *mut usize,
+    ) -> Status {
         attempt(|| pack(region, out, len))
     }
 
@@ -151,8 +181,16 @@ export! {
 
     fn ucp_ep_rkey_unpack(ep: *const Ep, packed: *const u8, out: *mut *mut Rkey) -> Status {
         attempt(|| {
-            let key = RemoteKey::from_bytes(text::delimited(packed, RemoteKey::PREFIX_BYTES, RemoteKey::length_from_prefix)?)?;
-            out.write(Box::into_raw(Box::new(Rkey { key, worker: (*ep).worker, endpoint: (*ep).endpoint })));
+            let key = RemoteKey::from_bytes(text::delimited(
+                packed,
+                RemoteKey::PREFIX_BYTES,
+                RemoteKey::length_from_prefix,
+            )?)?;
+            out.write(Box::into_raw(Box::new(Rkey {
+                key,
+                worker: (*ep).worker,
+                endpoint: (*ep).endpoint,
+            })));
             Ok(())
         })
     }
@@ -166,7 +204,8 @@ export! {
     fn ucp_rkey_ptr(rkey: *const Rkey, remote_addr: u64, out: *mut *mut u8) -> Status {
         let (rkey, mut held) = (&*rkey, (*(*rkey).worker).hold());
         let worker = &mut held.state().worker;
-        // Only a connection tells whether the peer is local. It needs nothing of the peer's program.
+        // Only a connection tells whether the peer is local. It needs nothing of the peer's
+        // program.
         worker.wait_for_connection(rkey.endpoint);
         match worker.pointer(rkey.endpoint, &rkey.key) {
             Ok(_) if rkey.offset(remote_addr) >= rkey.key.len() => UCS_ERR_INVALID_ADDR,
@@ -188,7 +227,9 @@ export! {
         out: *mut i32,
     ) -> Status {
         match (first.as_ref(), second.as_ref()) {
-            (Some(first), Some(second)) if !params.is_null() && (*params).field_mask == 0 && !out.is_null() => {
+            (Some(first), Some(second))
+                if !params.is_null() && (*params).field_mask == 0 && !out.is_null() =>
+            {
                 out.write(first.key.as_bytes().cmp(second.key.as_bytes()) as i32);
                 UCS_OK
             }
@@ -206,4 +247,4 @@ export! {
     }
 
     fn ucp_device_mem_list_release(_list: *mut c_void) {}
-}
+);

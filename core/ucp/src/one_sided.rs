@@ -117,14 +117,27 @@ fn bad_atomic() -> StatusPtr {
     StatusPtr::of(status::of(&error!(InvalidInput, "an atomic needs {needs}")))
 }
 
-export! {
-    fn ucp_put_nbx(ep: *const Ep, addr: *mut u8, count: usize, remote_addr: u64, rkey: *const Rkey, param: Param) -> StatusPtr {
+export!(
+    fn ucp_put_nbx(
+        ep: *const Ep,
+        addr: *mut u8,
+        count: usize,
+        remote_addr: u64,
+        rkey: *const Rkey,
+        param: Param,
+    ) -> StatusPtr {
         if datatype::of(param) == UCP_DATATYPE_SGL {
             let mut held = (*(*ep).worker).hold();
             return match put_list(&mut held, ep, addr.cast(), count, param) {
                 Ok(op) => {
                     let kind = if op.pending().is_some() { Kind::Flush } else { Kind::Send };
-                    request::of_send(&mut held, op, &request::without(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL), kind, 0)
+                    request::of_send(
+                        &mut held,
+                        op,
+                        &request::without(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL),
+                        kind,
+                        0,
+                    )
                 }
                 Err(error) => StatusPtr::of(status::of(&error)),
             };
@@ -136,7 +149,14 @@ export! {
         })
     }
 
-    fn ucp_get_nbx(ep: *const Ep, addr: *mut u8, count: usize, remote_addr: u64, rkey: *const Rkey, param: Param) -> StatusPtr {
+    fn ucp_get_nbx(
+        ep: *const Ep,
+        addr: *mut u8,
+        count: usize,
+        remote_addr: u64,
+        rkey: *const Rkey,
+        param: Param,
+    ) -> StatusPtr {
         with_buffer!(param, addr, count, true, StatusPtr::of, |buffer| {
             let mut held = (*(*ep).worker).hold();
             let op = transfer(&mut held, ep, buffer, (remote_addr, rkey), false);
@@ -153,9 +173,14 @@ export! {
         rkey: *const Rkey,
         param: Param,
     ) -> StatusPtr {
-        match (datatype::element(param), datatype::plain_len(param, operand, count), rkey.as_ref()) {
-            (Some(8), Some(8), Some(rkey)) => atomic::<u64>(ep, opcode, operand.cast(), (remote_addr, rkey), param),
-            (Some(4), Some(4), Some(rkey)) => atomic::<u32>(ep, opcode, operand.cast(), (remote_addr, rkey), param),
+        match (datatype::element(param), datatype::plain_len(param, operand, count), rkey.as_ref())
+        {
+            (Some(8), Some(8), Some(rkey)) => {
+                atomic::<u64>(ep, opcode, operand.cast(), (remote_addr, rkey), param)
+            }
+            (Some(4), Some(4), Some(rkey)) => {
+                atomic::<u32>(ep, opcode, operand.cast(), (remote_addr, rkey), param)
+            }
             _ => bad_atomic(),
         }
     }
@@ -170,4 +195,4 @@ export! {
         let op = held.state().worker.flush_all();
         request::of_flush(&mut held, op, param, Kind::Flush, 0)
     }
-}
+);

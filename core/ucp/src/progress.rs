@@ -93,8 +93,8 @@ pub unsafe fn linger(state: &mut State) {
     }
 }
 
-export! {
+export!(
     fn ucp_worker_progress(worker: *const UcpWorker) -> u32 {
         progress(&*worker)
     }
-}
+);

@@ -50,7 +50,8 @@ pub enum Kind {
     Fetch32,
     Fetch64,
     Flush,
-    /// The flush that a close begins with. `extra` is the endpoint. A lenient one ignores a dead peer.
+    /// The flush that a close begins with. `extra` is the endpoint. A lenient one ignores a dead
+    /// peer.
     Close,
     LenientClose,
     /// The rest have no handle. This is a close that goes on in the background.
@@ -382,7 +383,7 @@ unsafe fn release(request: *mut c_void, silently: bool) {
     }
 }
 
-export! {
+export!(
     fn ucp_request_check_status(request: *mut c_void) -> Status {
         (*header(request)).status.load(Acquire)
     }
@@ -407,7 +408,8 @@ export! {
         answer!(attr.status if UCP_REQUEST_ATTR_FIELD_STATUS => ucp_request_check_status(request));
         answer!(attr.mem_type if UCP_REQUEST_ATTR_FIELD_MEM_TYPE => UCS_MEMORY_TYPE_HOST);
         if let Some(out) = given!(attr.debug_string if UCP_REQUEST_ATTR_FIELD_INFO_STRING) {
-            let Some(room) = given!(attr.debug_string_size if UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE)
+            let Some(room) =
+                given!(attr.debug_string_size if UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE)
             else {
                 return UCS_ERR_INVALID_PARAM;
             };
@@ -422,7 +424,8 @@ export! {
             return;
         }
         let (mut held, header) = ((*worker).hold(), header(request));
-        let waits = (*header).kind == Kind::TagRecv && (*header).status.load(Acquire) == UCS_INPROGRESS;
+        let waits =
+            (*header).kind == Kind::TagRecv && (*header).status.load(Acquire) == UCS_INPROGRESS;
         if let Some(id) = (*header).id.filter(|_| waits)
             && held.state().worker.cancel(id).is_ok()
             && let Some((tail, done)) = held.state().worker.engine().report(id)
@@ -438,4 +441,4 @@ export! {
     fn ucp_request_release(request: *mut c_void) {
         release(request, false);
     }
-}
+);

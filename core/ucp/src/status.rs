@@ -60,7 +60,9 @@ pub trait Fallback {
 }
 
 macro_rules! fallbacks {
-    ($($type:ty = $value:expr),+) => { $(impl Fallback for $type { const VALUE: Self = $value; })+ };
+    ($($type:ty = $value:expr),+) => {
+        $(impl Fallback for $type { const VALUE: Self = $value; })+
+    };
 }
 
 fallbacks! {

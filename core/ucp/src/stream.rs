@@ -13,7 +13,7 @@ use std::ptr::NonNull;
 /// The most that `ucp_stream_recv_data_nb` hands out at a time.
 const MOST_DATA: usize = 64 << 10;
 
-export! {
+export!(
     fn ucp_stream_send_nbx(ep: *const Ep, addr: *mut u8, count: usize, param: Param) -> StatusPtr {
         with_buffer!(param, addr, count, false, StatusPtr::of, |buffer| {
             let mut held = (*(*ep).worker).hold();
@@ -24,7 +24,13 @@ export! {
         })
     }
 
-    fn ucp_stream_recv_nbx(ep: *const Ep, addr: *mut u8, count: usize, length: *mut usize, param: Param) -> StatusPtr {
+    fn ucp_stream_recv_nbx(
+        ep: *const Ep,
+        addr: *mut u8,
+        count: usize,
+        length: *mut usize,
+        param: Param,
+    ) -> StatusPtr {
         let (mut held, from) = ((*(*ep).worker).hold(), (*ep).endpoint);
         let flags = param!(param.flags if UCP_OP_ATTR_FIELD_FLAGS).unwrap_or(0);
         let (mut all, mut count) = (flags & UCP_STREAM_RECV_FLAG_WAITALL != 0, count);
@@ -40,12 +46,23 @@ export! {
                 return StatusPtr::of(UCS_ERR_NO_RESOURCE);
             }
             let worker = &mut held.state().worker;
-            let op = if all { worker.stream_recv_all(from, buffer) } else { worker.stream_recv(from, buffer) };
-            request::of_receive(&mut held, op, param, Kind::DataRecv, datatype::is_generic(param), |info| {
-                if !length.is_null() {
-                    length.write(info.length);
-                }
-            })
+            let op = if all {
+                worker.stream_recv_all(from, buffer)
+            } else {
+                worker.stream_recv(from, buffer)
+            };
+            request::of_receive(
+                &mut held,
+                op,
+                param,
+                Kind::DataRecv,
+                datatype::is_generic(param),
+                |info| {
+                    if !length.is_null() {
+                        length.write(info.length);
+                    }
+                },
+            )
         })
     }
 
@@ -78,17 +95,29 @@ export! {
     }
 
     /// An endpoint is reported for as long as it has bytes that are unread.
-    fn ucp_stream_worker_poll(worker: *const UcpWorker, out: *mut ucp_stream_poll_ep_t, most: usize, _flags: u32) -> isize {
+    fn ucp_stream_worker_poll(
+        worker: *const UcpWorker,
+        out: *mut ucp_stream_poll_ep_t,
+        most: usize,
+        _flags: u32,
+    ) -> isize {
         let mut held = (*worker).hold_quietly();
         let State { worker, endpoints, .. } = held.state();
-        let has_bytes = |&ep: &*mut Ep| (*ep).is_claimed && worker.engine().unread((*ep).endpoint).is_ok_and(|len| len > 0);
+        let has_bytes = |&ep: &*mut Ep| {
+            (*ep).is_claimed && worker.engine().unread((*ep).endpoint).is_ok_and(|len| len > 0)
+        };
         let (mut count, mut last) = (0, None);
         for ep in endpoints.in_turn().filter(has_bytes).take(most) {
-            let entry = ucp_stream_poll_ep_t { ep, user_data: (*ep).user_data, flags: 0, reserved: [0; 16] };
+            let entry = ucp_stream_poll_ep_t {
+                ep,
+                user_data: (*ep).user_data,
+                flags: 0,
+                reserved: [0; 16],
+            };
             out.add(count).write(entry);
             (count, last) = (count + 1, Some((*ep).endpoint));
         }
         last.into_iter().for_each(|last| endpoints.pass_turn(last));
         count as isize
     }
-}
+);

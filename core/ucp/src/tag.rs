@@ -58,12 +58,24 @@ unsafe fn received(held: &mut Held<'_>, op: Op, param: Param) -> StatusPtr {
     })
 }
 
-export! {
-    fn ucp_tag_send_nbx(ep: *const Ep, addr: *mut u8, count: usize, tag: u64, param: Param) -> StatusPtr {
+export!(
+    fn ucp_tag_send_nbx(
+        ep: *const Ep,
+        addr: *mut u8,
+        count: usize,
+        tag: u64,
+        param: Param,
+    ) -> StatusPtr {
         send(ep, addr, count, tag, param, false)
     }
 
-    fn ucp_tag_send_sync_nbx(ep: *const Ep, addr: *mut u8, count: usize, tag: u64, param: Param) -> StatusPtr {
+    fn ucp_tag_send_sync_nbx(
+        ep: *const Ep,
+        addr: *mut u8,
+        count: usize,
+        tag: u64,
+        param: Param,
+    ) -> StatusPtr {
         send(ep, addr, count, tag, param, true)
     }
 
@@ -95,7 +107,9 @@ export! {
         let worker = &mut held.state().worker;
         let found = match remove {
             0 => worker.probe(filter).map(|found| found.map(|envelope| (1, envelope))),
-            _ => worker.claim(filter).map(|found| found.map(|(it, envelope)| (it.to_bits(), envelope))),
+            _ => worker
+                .claim(filter)
+                .map(|found| found.map(|(it, envelope)| (it.to_bits(), envelope))),
         };
         let Ok(Some((handle, envelope))) = found else { return ptr::null_mut() };
         if !info.is_null() {
@@ -121,4 +135,4 @@ export! {
             received(&mut held, op, param)
         })
     }
-}
+);

@@ -35,14 +35,14 @@ const NAMES: [&CStr; 27] = [
     c"Connection reset by remote peer",
 ];
 
-export! {
+export!(
     fn ucs_status_string(status: Status) -> *const c_char {
         let known = usize::try_from(1 - i32::from(status)).ok().and_then(|at| NAMES.get(at));
         let other =
             if status == UCS_ERR_ENDPOINT_TIMEOUT { c"Endpoint timeout" } else { c"Unknown error" };
         known.unwrap_or(&other).as_ptr()
     }
-}
+);
 
 unsafe extern "C" {
     fn plait_log_dispatch();

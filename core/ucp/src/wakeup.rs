@@ -1,8 +1,9 @@
 //! Sleeping on a worker's event descriptor.
 //!
-//! In UCX an armed worker stays armed whatever calls follow, from any thread, and its descriptor stays
-//! readable until it is armed again. plait's promises less. So the descriptor is a set that holds
-//! plait's and an eventfd, which the first call after arming raises: the sleeper then arms again.
+//! In UCX an armed worker stays armed whatever calls follow, from any thread, and its descriptor
+//! stays readable until it is armed again. plait's promises less. So the descriptor is a set that
+//! holds plait's and an eventfd, which the first call after arming raises: the sleeper then arms
+//! again.
 
 use crate::abi::*;
 use crate::status::{self, attempt};
@@ -69,7 +70,8 @@ impl UcpWorker {
         // Lowered first: a signal that this takes away is then seen below.
         _ = rustix::io::read(&self.wakeup.flag, &mut [0; 8]);
         let armed = !self.wakeup.signalled.swap(false, SeqCst) && held.state().worker.arm()?;
-        // Another thread may have armed it, and be about to sleep on the flag that was just lowered.
+        // Another thread may have armed it, and be about to sleep on the flag that was just
+        // lowered.
         if armed {
             self.armed.set(true)
         } else {
@@ -79,12 +81,15 @@ impl UcpWorker {
     }
 }
 
-export! {
+export!(
     fn ucp_worker_get_efd(worker: *const UcpWorker, out: *mut c_int) -> Status {
         attempt(|| {
             (*worker).lineage.check()?;
             if (*worker).wakeup.is_lent {
-                return Err(error!(Unsupported, "the worker reports to the event_fd that it was given"));
+                return Err(error!(
+                    Unsupported,
+                    "the worker reports to the event_fd that it was given"
+                ));
             }
             out.write((*worker).wakeup.set.as_raw_fd());
             Ok(())
@@ -111,7 +116,8 @@ export! {
     fn ucp_worker_wait(worker: *const UcpWorker) -> Status {
         attempt(|| {
             if (*worker).arm()? {
-                let mut set = [PollFd::from_borrowed_fd((*worker).wakeup.set.as_fd(), PollFlags::IN)];
+                let mut set =
+                    [PollFd::from_borrowed_fd((*worker).wakeup.set.as_fd(), PollFlags::IN)];
                 rustix::io::retry_on_intr(|| poll(&mut set, None))
                     .map_err(|cause| Error::os("wait for the worker", cause))?;
             }
@@ -123,4 +129,4 @@ export! {
     fn ucp_worker_wait_mem(_worker: *const UcpWorker, _address: *const c_void) {
         std::hint::spin_loop();
     }
-}
+);

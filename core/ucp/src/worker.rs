@@ -90,7 +90,8 @@ impl UcpWorker {
 impl Held<'_> {
     #[inline(always)]
     pub fn state(&mut self) -> &mut State {
-        // SAFETY: one thread holds the worker, and an outer call has no borrow while a callback runs.
+        // SAFETY: one thread holds the worker, and an outer call has no borrow while a callback
+        // runs.
         unsafe { &mut *self.0.state.get() }
     }
 }
@@ -122,8 +123,8 @@ impl Tally {
         let peers = if peers.is_empty() { "none".into() } else { peers.join(", ") };
         plait_base::log!(
             INFO,
-            "plait carried {sends} sends and {one_sided} one-sided operations, {bytes} bytes in all; \
-             connections: {peers}"
+            "plait carried {sends} sends and {one_sided} one-sided operations, {bytes} bytes in \
+             all; connections: {peers}"
         );
     }
 }
@@ -177,7 +178,7 @@ pub unsafe fn unpack_address(packed: *const u8) -> Result<Address> {
     )?)
 }
 
-export! {
+export!(
     fn ucp_worker_create(
         context: *const UcpContext,
         params: *const ucp_worker_params_t,
@@ -209,14 +210,19 @@ export! {
         answer!(attr.thread_mode if UCP_WORKER_ATTR_FIELD_THREAD_MODE => (*worker).thread_mode);
         answer!(attr.max_am_header if UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER => plait::MAX_HEADER);
         answer!(attr.name if UCP_WORKER_ATTR_FIELD_NAME => (*worker).name);
-        answer!(attr.max_debug_string if UCP_WORKER_ATTR_FIELD_MAX_INFO_STRING => request::DEBUG_BYTES);
+        answer!(attr.max_debug_string if UCP_WORKER_ATTR_FIELD_MAX_INFO_STRING
+            => request::DEBUG_BYTES);
         if (*attr).field_mask & UCP_WORKER_ATTR_FIELD_ADDRESS == 0 {
             return UCS_OK;
         }
         ucp_worker_get_address(worker, &raw mut (*attr).address, &raw mut (*attr).address_length)
     }
 
-    fn ucp_worker_get_address(worker: *const UcpWorker, out: *mut *mut u8, len: *mut usize) -> Status {
+    fn ucp_worker_get_address(
+        worker: *const UcpWorker,
+        out: *mut *mut u8,
+        len: *mut usize,
+    ) -> Status {
         attempt(|| {
             let address = (*worker).hold_quietly().state().worker.address()?;
             out.write(text::hand_out(address.as_bytes())?);
@@ -229,7 +235,10 @@ export! {
         libc::free(address);
     }
 
-    fn ucp_worker_address_query(address: *const u8, attr: *mut ucp_worker_address_attr_t) -> Status {
+    fn ucp_worker_address_query(
+        address: *const u8,
+        attr: *mut ucp_worker_address_attr_t,
+    ) -> Status {
         attempt(|| {
             let id = unpack_address(address)?.worker_id();
             answer!(attr.worker_uid if UCP_WORKER_ADDRESS_ATTR_FIELD_UID => id);
@@ -242,4 +251,4 @@ export! {
         let endpoints = (*worker).hold_quietly().state().endpoints.iter().count();
         text::print(stream, &format!("#\n# UCP worker '{name}', with {endpoints} endpoints\n#\n"));
     }
-}
+);
