@@ -6,8 +6,8 @@ use plait::{Context, ErrorKind, RemoteKey, Rights, SharedWorker};
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
-use std::time::Duration;
-use std::{io, thread};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 
@@ -201,26 +201,33 @@ fn drivers_and_waiting_threads_are_idle_when_nothing_comes() {
     thread::scope(|scope| runs.iter().for_each(|run| _ = scope.spawn(|| run.run_over(TRANSPORTS))));
 }
 
-/// The sleeps of this process's thread with that name.
-fn sleeps_of(name: &str) -> u64 {
-    let tasks = os::list("/proc/self/task").into_iter().map(|id| format!("/proc/self/task/{id}"));
-    let named = tasks.filter(|task| os::status(task, "Name") == name);
-    named.map(|task| os::status(&task, "voluntary_ctxt_switches").parse::<u64>().unwrap()).sum()
+/// The sleeps, and the nanoseconds of processor time, of the thread with this directory in /proc.
+fn usage_of(task: &str) -> (u64, u64) {
+    let times = fs::read_to_string(format!("{task}/schedstat")).unwrap();
+    let sleeps = os::status(task, "voluntary_ctxt_switches");
+    (sleeps.parse().unwrap(), times.split(' ').next().unwrap().parse().unwrap())
 }
 
 #[test]
-fn the_background_thread_is_not_woken_for_each_message_of_the_foreground() {
+fn the_background_thread_keeps_out_of_a_foreground_ping_pong() {
     let player = role("player", || {
         // Over `self` the pace depends on no other process.
         let worker = worker();
         let own = worker.connect_worker(&worker.address().unwrap()).unwrap();
         worker.start_progress_thread().unwrap();
-        until(|| sleeps_of("plait-progress") > 0);
-        let started = std::time::Instant::now();
-        ping(&own, 200_000);
-        // It may look in every millisecond, and wait for the lock when it does.
-        let allowed = 100 + 10 * started.elapsed().as_millis() as u64;
-        assert!(sleeps_of("plait-progress") < allowed);
+        let mut background = None;
+        until(|| {
+            let tasks = os::list("/proc/self/task").into_iter();
+            let mut tasks = tasks.map(|id| format!("/proc/self/task/{id}"));
+            background = tasks.find(|task| os::status(task, "Name") == "plait-progress");
+            background.is_some()
+        });
+        let started = Instant::now();
+        ping(&own, 300_000);
+        let (sleeps, time) = usage_of(&background.unwrap());
+        // It looks in every millisecond, and may wait for the lock when it does.
+        assert!(sleeps < 100 + 10 * started.elapsed().as_millis() as u64, "{sleeps} sleeps");
+        assert!(time <= usage_of("/proc/thread-self").1 / 2, "{time} ns");
     });
     player.run();
 }

@@ -48,7 +48,8 @@
 //! }
 //! ```
 //!
-//! A buffer's [`Pack`](crate::Pack) runs under the worker's lock, and must not use the worker.
+//! A buffer's [`Pack`](crate::Pack) or [`Unpack`](crate::Unpack) may run under the worker's lock,
+//! and must not use the worker.
 
 // What the program holds.
 mod connection;

@@ -20,6 +20,10 @@ pub fn give_way(cx: &mut Context<'_>) {
     cx.waker().wake_by_ref();
 }
 
+pub fn is_current() -> bool {
+    false
+}
+
 pub fn ensure_driver<'a>(_hub: &'a Hub, _state: Guard<'a>) -> Result<Guard<'a>> {
     Err(super::undriven())
 }

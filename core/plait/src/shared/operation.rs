@@ -124,8 +124,12 @@ impl<T, E> Operation<T, E> {
     #[inline]
     fn abandon(&mut self, carry_on: bool) {
         if let Stage::Pending { owner, key, .. } = &self.stage {
-            if let Ok(mut state) = owner.worker().hub().lock() {
+            let hub = owner.worker().hub();
+            if let Ok(mut state) = hub.lock() {
                 state.abandon(*key, carry_on);
+                if carry_on {
+                    polling::offer_driver(hub, state);
+                }
             }
             self.stage = Stage::Spent;
         }

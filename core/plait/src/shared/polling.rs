@@ -37,6 +37,7 @@ pub fn poll(hub: &Arc<Hub>, key: Key, cx: &mut Context<'_>, fresh: bool) -> Poll
     let mut state = hub.lock()?;
     if let Some(outcome) = state.take(key) {
         state.pace.slicer.take_if(|it| it.0 == key);
+        offer_driver(hub, state);
         return Poll::Ready(Ok(outcome));
     }
     // It must not depend on luck whether a program without a driver works.
@@ -83,6 +84,15 @@ impl Pace {
 fn ensure_driver<'a>(hub: &'a Arc<Hub>, mut state: Guard<'a>) -> Result<Guard<'a>> {
     let is_driven = state.duty.has_thread || state.duty.has_loop(Host::Foreign);
     if is_driven { Ok(state) } else { runtime::ensure_driver(hub, state) }
+}
+
+/// Starts a first driver if there is a runtime for one. A program whose operations never have to
+/// wait still needs its peers served, and its detached sends finished.
+#[inline]
+pub fn offer_driver<'a>(hub: &'a Arc<Hub>, state: Guard<'a>) {
+    if !state.duty.has_thread && state.duty.loops.is_empty() && runtime::is_current() {
+        _ = runtime::ensure_driver(hub, state);
+    }
 }
 
 /// Leaves an operation to the background.

@@ -48,6 +48,10 @@ pub fn give_way(cx: &mut Context<'_>) {
     _ = pin!(yield_now()).poll(cx);
 }
 
+pub fn is_current() -> bool {
+    Handle::try_current().is_ok()
+}
+
 /// Sees to it that the current runtime drives the worker.
 #[inline]
 pub fn ensure_driver<'a>(hub: &'a Arc<Hub>, mut state: Guard<'a>) -> Result<Guard<'a>> {

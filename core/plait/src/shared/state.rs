@@ -47,6 +47,7 @@ impl State {
     /// whether anything moved.
     #[inline]
     pub fn advance(&mut self, waiting: bool) -> bool {
+        tags::reorder(self);
         let driver = &mut self.worker.driver;
         let moved = if waiting { driver.poll_briefly() } else { driver.progress() };
         self.dispatch();

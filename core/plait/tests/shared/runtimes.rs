@@ -80,6 +80,19 @@ fn a_worker_outlives_a_runtime_and_ignores_one_that_stands_still() {
 }
 
 #[test]
+fn a_runtime_drives_a_worker_that_never_had_to_wait() {
+    over(REMOTE, |transport| {
+        let (a, b) = pair(transport, &[]);
+        let (done, is_done) = tokio::sync::oneshot::channel();
+        thread::spawn(move || done.send(b.tag_recv_vec(1).wait().unwrap().0));
+        current_thread().block_on(async {
+            a.tag_send(1, noise(8 * MIB, 0)).detach();
+            assert!(is_done.await.unwrap() == noise(8 * MIB, 0));
+        });
+    });
+}
+
+#[test]
 fn a_runtime_that_cannot_drive_gives_an_error() {
     over(REMOTE, |transport| {
         let (_a, b) = pair(transport, &[]);
