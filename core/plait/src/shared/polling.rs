@@ -36,7 +36,8 @@ pub struct Pace {
 pub fn poll(hub: &Arc<Hub>, key: Key, cx: &mut Context<'_>, fresh: bool) -> Poll<Result<Outcome>> {
     let mut state = hub.lock()?;
     if let Some(outcome) = state.take(key) {
-        state.pace.slicer.take_if(|it| it.0 == key);
+        // A driver that got there before the future's next slice was not needed.
+        state.duty.beats += u64::from(state.pace.slicer.take_if(|it| it.0 == key).is_some());
         offer_driver(hub, state);
         return Poll::Ready(Ok(outcome));
     }
