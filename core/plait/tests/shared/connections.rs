@@ -46,6 +46,7 @@ fn the_backlog_bounds_clients_that_the_program_has_not_taken() {
         assert_eq!(kind(refusal), ErrorKind::Limit);
         let _taken = [listener.accept().wait().unwrap(), listener.accept().wait().unwrap()];
         clients.into_iter().for_each(|it| _ = it.wait_timeout(SOON));
+        while listener.incoming().wait_timeout(SOON).is_ok() {}
         let (mut connecting, mut accepted) = (client.connect(listener.local_addr()), Vec::new());
         until(|| {
             accepted.extend(listener.accept().wait_timeout(SOON));
