@@ -65,6 +65,17 @@ impl Context {
         self.regions.allocate(len, Some(addr), rights)
     }
 
+    /// As [`allocate_at`](Self::allocate_at), in place of whatever lies there, for libucp.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may use or unmap what lay there.
+    #[doc(hidden)]
+    pub unsafe fn allocate_over(&self, addr: usize, len: usize, rights: Rights) -> Result<Region> {
+        // SAFETY: the caller gives the range up.
+        unsafe { self.regions.allocate_over(len, addr, rights) }
+    }
+
     /// Makes a region of the program's own memory: a contiguous buffer, which the region keeps. The
     /// workers of this context serve it while they make progress.
     ///

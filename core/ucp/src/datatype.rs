@@ -41,7 +41,12 @@ fn generic(datatype: u64) -> *mut Generic {
 
 impl Started {
     unsafe fn new(datatype: u64, addr: *const u8, count: usize, receiving: bool) -> Result<Self> {
-        let Generic { ops, context } = *generic(datatype);
+        let Some(&Generic { ops, context }) = generic(datatype).as_ref() else {
+            return Err(error!(
+                InvalidInput,
+                "a generic datatype comes from ucp_dt_create_generic"
+            ));
+        };
         let start = if receiving { ops.start_unpack } else { ops.start_pack };
         let (Some(start), Some(size)) = (start, ops.packed_size) else {
             return Err(error!(InvalidInput, "the generic datatype lacks a callback for this use"));
@@ -222,7 +227,9 @@ export!(
     }
 
     fn ucp_dt_destroy(datatype: u64) {
-        if datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_GENERIC {
+        if datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_GENERIC
+            && !generic(datatype).is_null()
+        {
             drop(Box::from_raw(generic(datatype)));
         }
     }

@@ -45,7 +45,13 @@ unsafe fn map(context: &Context, params: *const ucp_mem_map_params_t) -> Result<
     match (flags & UCP_MEM_MAP_ALLOCATE != 0, flags & UCP_MEM_MAP_FIXED != 0) {
         // Open MPI frees whatever address it is told for no bytes.
         _ if len == 0 => context.register(Buffer::from_raw_mut(std::ptr::null_mut(), 0), rights),
-        (true, true) => context.allocate_at(addr.addr(), len, rights),
+        // OpenSHMEM reserves the place of its heap first.
+        (true, true) => match context.allocate_at(addr.addr(), len, rights) {
+            Err(why) if why.kind() == ErrorKind::AddressInUse => {
+                context.allocate_over(addr.addr(), len, rights)
+            }
+            outcome => outcome,
+        },
         (true, false) if addr.is_null() => context.allocate(len, rights),
         (true, false) => {
             context.allocate_at(addr.addr(), len, rights).or_else(|_| context.allocate(len, rights))

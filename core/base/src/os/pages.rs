@@ -59,6 +59,33 @@ impl Pages {
         if at.is_some_and(|at| at != base.addr().get()) { Err(taken()) } else { Ok(pages) }
     }
 
+    /// Maps `len` bytes that cannot be touched, in place of whatever lies `at` an address.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may use or unmap what lay there.
+    pub unsafe fn seize(at: usize, len: usize) -> Result<Self> {
+        let (at, flags) = (ptr::without_provenance_mut(at), MapFlags::PRIVATE | MapFlags::FIXED);
+        let base = NonNull::new(at).ok_or_else(|| error!(InvalidInput, "cannot map address 0"))?;
+        // SAFETY: the caller gives the range up.
+        let mapped = unsafe { mm::mmap_anonymous(base.as_ptr(), len, ProtFlags::empty(), flags) };
+        let mapped =
+            mapped.map_err(|it| Error::os(format_args!("map {len} bytes at {at:p}"), it))?;
+        Ok(Self { base: NonNull::new(mapped.cast()).unwrap_or(base.cast()), len })
+    }
+
+    /// Moves these pages into the place of others that are as long. In between, no other thread
+    /// can map anything there.
+    pub fn replace(&mut self, place: Self) -> Result<()> {
+        assert_eq!(self.len, place.len);
+        let (from, to, len) = (self.base.as_ptr().cast(), place.base.as_ptr().cast(), self.len);
+        // SAFETY: both ranges are ours.
+        unsafe { mm::mremap_fixed(from, len, len, mm::MremapFlags::MAYMOVE, to) }
+            .map_err(|cause| Error::os(format_args!("move {len} bytes to {to:p}"), cause))?;
+        self.base = std::mem::ManuallyDrop::new(place).base;
+        Ok(())
+    }
+
     /// Asks for transparent huge pages, which the system may or may not offer.
     pub fn advise_huge(&self) {
         // SAFETY: the advice changes no content.

@@ -4,7 +4,7 @@ use super::{Extent, Registry, RemoteKey, Rights, key};
 use crate::Buffer;
 use crate::wire::MAX_MESSAGE;
 use plait_base::{Result, error, os};
-use plait_transport::{Allocation, Bytes};
+use plait_transport::{Allocation, Bytes, Label};
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
@@ -78,9 +78,33 @@ impl Registry {
         at: Option<usize>,
         rights: Rights,
     ) -> Result<Region> {
+        self.allocate_by(len, rights, |label| Allocation::new(len, at, label))
+    }
+
+    /// Makes a region of new memory, in place of whatever lies `at` an address.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may use or unmap what lay there.
+    pub unsafe fn allocate_over(
+        self: &Arc<Self>,
+        len: usize,
+        at: usize,
+        rights: Rights,
+    ) -> Result<Region> {
+        // SAFETY: the caller gives the range up.
+        self.allocate_by(len, rights, |label| unsafe { Allocation::over(len, at, label) })
+    }
+
+    fn allocate_by(
+        self: &Arc<Self>,
+        len: usize,
+        rights: Rights,
+        allocate: impl FnOnce(Label) -> Result<Allocation>,
+    ) -> Result<Region> {
         self.lineage.check()?;
         let token = new_token()?;
-        let allocation = Allocation::new(len, at, key::label(token, len, rights))?;
+        let allocation = allocate(key::label(token, len, rights))?;
         let (addr, keeper) = (allocation.base().as_ptr(), Keeper::Allocation(allocation));
         Ok(self.open(token, Backing { addr, writable: true, keeper }, len, rights))
     }

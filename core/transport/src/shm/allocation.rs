@@ -113,6 +113,25 @@ impl Allocation {
         {
             return Ok(huge);
         }
+        Self::in_small_pages(len, at, label)
+    }
+
+    /// Allocates `len` bytes in place of whatever lies `at` a page's address.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may use or unmap what lay there.
+    pub unsafe fn over(len: usize, at: usize, label: Label) -> Result<Self> {
+        check_room(len)?;
+        // SAFETY: the caller gives the range up.
+        let place = unsafe { Pages::seize(at, data_len(len, Pages::size()))? };
+        let mut allocation = Self::in_small_pages(len, None, label)?;
+        allocation.data.replace(place)?;
+        Ok(allocation)
+    }
+
+    fn in_small_pages(len: usize, at: Option<usize>, label: Label) -> Result<Self> {
+        let page = Pages::size();
         let allocation = Self::shared(len, at, label, page).or_else(|why| {
             let data = Pages::map(None, data_len(len, page), at, true)?;
             plait_base::log!(WARN, "local peers cannot map an allocation of {len} bytes: {why}");
