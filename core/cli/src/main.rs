@@ -2,6 +2,7 @@
 
 mod info;
 mod perf;
+mod run;
 mod text;
 
 use clap::Parser;
@@ -20,12 +21,15 @@ enum Command {
     Info(info::Args),
     /// Measure latency, message rate and bandwidth, on this machine or between two hosts
     Perf(Box<perf::Args>),
+    /// Run a program that was built for UCX, such as mpirun, on plait
+    Run(run::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Info(args) => info::run(&args),
         Command::Perf(args) => perf::run(&args),
+        Command::Run(args) => run::run(&args),
     };
     match outcome {
         Err(error) if !is_closed_pipe(&error) => {

@@ -6,4 +6,5 @@ mod info;
 mod local;
 mod one_sided;
 mod remote;
+mod run;
 mod support;
