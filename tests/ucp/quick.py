@@ -1,0 +1,99 @@
+#!/usr/bin/env python3
+"""Checks plait's libucp against ucp.h, and runs Debian's Open MPI and ucx_perftest on it."""
+
+import re
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from harness import BUILT, HERE, Case, Setup, compile_c, conda, expect, main, output_of, started
+
+CONFORMANCE = BUILT / "conformance"
+MPIRUN = Path("/usr/bin/mpirun.openmpi")
+VALGRIND = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full", "--fair-sched=yes"]
+PERFTESTS = """
+    tag_lat tag_bw tag_sync_lat stream_bw ucp_am_lat ucp_am_bw ucp_put_lat ucp_put_bw ucp_get
+"""
+
+
+def prepare(build: Path) -> None:
+    flags = [f"-I{conda()}/include", f"-L{conda()}/lib", f"-Wl,-rpath-link,{conda()}/lib"]
+    sources = sorted(HERE.glob("conformance/*.c"))
+    whole = compile_c("conformance.o", "cc", "-r", *sources, flags[0])
+    compile_c("conformance-ucx", "cc", whole, *flags, "-lucp", "-lucs")
+    compile_c("conformance", "cc", whole, build / "libucp.so")
+    compile_c("mpi", "mpicc.openmpi", HERE / "mpi.c")
+
+
+def symbols(file: Path, which: str) -> set[str]:
+    return set(re.findall(r" (uc[ps]_\w+)", output_of("nm", "-D", which, file)))
+
+
+def exports(setup: Setup) -> str:
+    library = setup.build / "libucp.so"
+    header = output_of("cc", "-E", "-P", f"-I{conda()}/include", conda() / "include/ucp/api/ucp.h")
+    declared = set(re.findall(r"\b(ucp_\w+)\s*\((?!\*)", header)) - {"ucp_init"}
+    exported = symbols(library, "--defined-only")
+    expect(len(declared) > 100, f"only {len(declared)} functions were found in ucp.h")
+    expect(declared <= exported, f"not exported: {declared - exported}")
+    uncalled = exported - symbols(BUILT / "conformance-ucx", "--undefined-only")
+    expect(not uncalled, f"the conformance program does not call {uncalled}")
+    dynamic = output_of("readelf", "-d", library)
+    expect("[libucp.so.0]" in dynamic, "the soname is not UCX's", dynamic)
+    expect(not re.search(r"NEEDED.*libuc", dynamic), "it needs a part of UCX", dynamic)
+    return f"{len(declared)} declared, {len(exported)} exported and called"
+
+
+def conformance(checker: list[str], setup: Setup) -> str:
+    """For plait the program is linked to our library alone, which shows that it needs no UCX."""
+    with tempfile.TemporaryDirectory() as folder:
+        if setup.on_ucx:
+            words, path = [str(BUILT / "conformance-ucx"), "ucx"], str(conda() / "lib")
+        else:
+            (Path(folder) / "libucp.so.0").symlink_to(setup.build / "libucp.so")
+            words, path = [*checker, str(CONFORMANCE), "plait"], folder
+        env = setup.env | {"LD_LIBRARY_PATH": path, "PLAIT_LOG_LEVEL": "info"}
+        with started(words, env) as process:
+            output = process.finish(600)
+    setup.prove(output, 2)
+    return str(re.findall(r"\d+ tests passed", output)[0])
+
+
+def on_ucx(setup: Setup) -> str:
+    return conformance([], replace(setup, on_ucx=True))
+
+
+def perftest(words: str, setup: Setup) -> None:
+    setup.perftest(Path("/usr/bin/ucx_perftest"), f"-w 10 {words}")
+
+
+def mpi(ranks: int, setup: Setup) -> None:
+    output = setup.open_mpi(MPIRUN, ranks, [BUILT / "mpi"])
+    expect(output.count("mpi: ok") == ranks, "a rank did not finish", output)
+
+
+def mpi_on_two_hosts(setup: Setup) -> None:
+    """The second host is this one, behind a stand-in for ssh that passes no variable on."""
+    options = f"--host localhost,elsewhere --mca plm_rsh_agent {HERE / 'fake-ssh'}"
+    options += " --mca oob_tcp_if_include lo --mca if_base_do_not_resolve 1"
+    with tempfile.TemporaryDirectory() as folder:
+        words = [*options.split(), str(BUILT / "mpi"), "apart"]
+        replace(setup, transport="tcp").open_mpi(MPIRUN, 2, words, TMPDIR=folder)
+
+
+CASES: dict[str, Case] = {
+    "conformance": partial(conformance, []),
+    "conformance on UCX": on_ucx,
+    "conformance under valgrind": partial(conformance, VALGRIND),
+    "mpi 2 ranks": partial(mpi, 2),
+    "mpi 3 ranks": partial(mpi, 3),
+}
+for test in PERFTESTS.split():
+    CASES[f"perftest {test} small"] = partial(perftest, f"-t {test} -n 200")
+    CASES[f"perftest {test} large"] = partial(perftest, f"-t {test} -n 20 -s 1000000")
+for test in "ucp_add", "ucp_fadd", "ucp_swap", "ucp_cswap":
+    CASES[f"perftest {test}"] = partial(perftest, f"-t {test} -n 200")
+
+if __name__ == "__main__":
+    main(prepare, CASES, {"exports": exports, "mpi on two hosts": mpi_on_two_hosts})
