@@ -31,7 +31,7 @@ class Failure(Exception):
 
 def expect(holds: object, what: str, output: str = "") -> None:
     if not holds:
-        lines = [line for line in output.splitlines() if "serves UCP" not in line]
+        lines = [line[:200] for line in output.splitlines() if "serves UCP" not in line]
         telling = [line for line in lines if "plait carried" not in line]
         raise Failure("\n".join([what, *(lines if len(lines) <= 40 else telling[-40:])]))
 

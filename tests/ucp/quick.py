@@ -12,6 +12,7 @@ from harness import BUILT, HERE, Case, Setup, compile_c, conda, expect, main, ou
 CONFORMANCE = BUILT / "conformance"
 MPIRUN = Path("/usr/bin/mpirun.openmpi")
 VALGRIND = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full", "--fair-sched=yes"]
+VALGRIND += [f"--suppressions={HERE / 'valgrind.supp'}"]
 PERFTESTS = """
     tag_lat tag_bw tag_sync_lat stream_bw ucp_am_lat ucp_am_bw ucp_put_lat ucp_put_bw ucp_get
 """

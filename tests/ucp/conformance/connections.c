@@ -27,6 +27,7 @@ static ucs_status_t listen_at(uint64_t handler, ucp_listener_h *out)
 
 static void open_server(uint64_t handler)
 {
+    client = NULL, b_failure = (seen_t){0};
     open_side(&b, (ucp_worker_params_t){0});
     place = (struct sockaddr_in){AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
     OK(listen_at(handler, &listener));
@@ -47,6 +48,7 @@ static ucp_ep_h watched(ucp_worker_h worker, ucp_ep_params_t params, seen_t *fai
 
 static void dial(void)
 {
+    a_failure = (seen_t){0};
     open_side(&a, (ucp_worker_params_t){UCP_WORKER_PARAM_FIELD_CLIENT_ID, .client_id = 42});
     ucp_ep_params_t params = {EP(SOCK_ADDR) | EP(FLAGS),
                               .sockaddr = {(void *)&place, sizeof place}};
@@ -218,6 +220,7 @@ PLAIT_TEST(a_killed_peer_is_noticed_in_any_mode_of_error_handling)
     }
     ucp_ep_params_t params = {EP(REMOTE_ADDRESS) | EP(ERR_HANDLER), (void *)zeros(4096),
                               .err_handler = {on_failure, &a_failure}};
+    a_failure = (seen_t){0};
     CHECK(read(ends[0], (void *)params.address, 4096) > 0);
     open_side(&a, (ucp_worker_params_t){0});
     OK(ucp_ep_create(a.worker, &params, &a.ep));

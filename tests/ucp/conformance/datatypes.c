@@ -47,6 +47,7 @@ static ucp_datatype_t new_generic(void)
 {
     static ucp_generic_dt_ops_t ops = {start_pack, start_unpack, packed_size,
                                        pack,       unpack,       finish_use};
+    starts = finishes = 0, unpack_status = UCS_OK;
     ucp_datatype_t type;
     OK(ucp_dt_create_generic(&ops, &starts, &type));
     return type;

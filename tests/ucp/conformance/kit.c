@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <sys/wait.h>
 
 enum { PATIENCE_S = 60 };
 
@@ -203,9 +202,10 @@ void legacy_data(void *request, ucs_status_t status, size_t length)
     on_data(request, status, length, &legacy);
 }
 
-static void run_alone(void (*run)(void))
+static void run_test(void (*run)(void))
 {
     alarm(PATIENCE_S);
+    inits = cleanups = 0, legacy = (seen_t){0};
     run();
     if (a.ep) finish(ucp_ep_close_nbx(a.ep, PLAIN)), a.ep = NULL;
     if (b.ep) finish(ucp_ep_close_nbx(b.ep, PLAIN)), b.ep = NULL;
@@ -214,7 +214,6 @@ static void run_alone(void (*run)(void))
     close_side(&b);
     SAME(cleanups, inits);
     while (block_count) free(blocks[--block_count]);
-    exit(0);
 }
 
 int main(int count, char **words)
@@ -222,16 +221,13 @@ int main(int count, char **words)
     CHECK(count > 1);
     on_plait = !strcmp(words[1], "plait");
     over_tcp = getenv("UCX_TLS") && strstr(getenv("UCX_TLS"), "tcp");
-    int passed = 0, failed = 0;
+    int passed = 0;
     for (size_t at = 0; at < test_count; at++) {
         if (tests[at].ours > on_plait || (count > 2 && !strstr(tests[at].name, words[2]))) continue;
-        pid_t child = fork();
-        if (!child) run_alone(tests[at].run);
-        int status;
-        SAME(waitpid(child, &status, 0), child);
-        if (status) fprintf(stderr, "failed: %s, with wait status %#x\n", tests[at].name, status);
-        *(status ? &failed : &passed) += 1;
+        fprintf(stderr, "test %s\n", tests[at].name);
+        run_test(tests[at].run);
+        passed++;
     }
-    printf("%d tests passed, %d failed\n", passed, failed);
-    return failed || !passed;
+    printf("%d tests passed\n", passed);
+    return !passed;
 }

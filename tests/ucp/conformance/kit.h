@@ -1,4 +1,4 @@
-/* What the tests share. Each runs in a process of its own, between two contexts: `a` and `b`. */
+/* What the tests share. Each runs between two new contexts: `a` and `b`. */
 
 #define _GNU_SOURCE
 #include <stdbool.h>

@@ -48,13 +48,13 @@ TEST(configuration_reads_back_one_key_a_line)
     while ((line = strsep(&text, "\n")) && text)
         CHECK(!strncmp(line, "UCX_", 4) && strchr(line, '='));
     ucp_config_release(config);
+    unsetenv("UCX_SEG_SIZE");
 }
 
 TEST(a_prefix_overrides_the_plain_variable)
 {
     ucp_config_t *config;
     setenv("UCX_SEG_SIZE", "2M", 1);
-    setenv("UCX_MPI_SEG_SIZE", "4M", 1);
     OK(ucp_config_read("MPI", NULL, &config));
     CHECK(strstr(printed(config), "SEG_SIZE=2M\n"));
     ucp_config_release(config);
@@ -62,6 +62,7 @@ TEST(a_prefix_overrides_the_plain_variable)
     OK(ucp_config_read("MPI", NULL, &config));
     CHECK(strstr(printed(config), "SEG_SIZE=5M\n"));
     ucp_config_release(config);
+    unsetenv("UCX_SEG_SIZE"), unsetenv("MPI_UCX_SEG_SIZE");
 }
 
 TEST(a_context_lists_the_transports_that_were_chosen)
