@@ -91,6 +91,22 @@ impl Driver {
         self.turn_for(None)
     }
 
+    /// As [`turn`](Self::turn). If this returns true, the descriptor also becomes readable when
+    /// [`collect`](super::SharedWorker::collect) has something.
+    #[doc(hidden)]
+    pub fn turn_for_collector(&mut self) -> Result<bool> {
+        let bell = Waker::from(self.ringer.clone());
+        // Its own progress need not ring.
+        self.hub.lock()?.slots.collectors.retain(|it| it.data() != bell.data());
+        if !self.turn()? {
+            return Ok(false);
+        }
+        let slots = &mut self.hub.relock().slots;
+        let is_idle = !slots.wants_collector();
+        slots.collectors.extend(is_idle.then_some(bell));
+        Ok(is_idle)
+    }
+
     /// A `waker` stands in for the bell, and saves its system calls.
     pub(super) fn turn_for(&mut self, waker: Option<&Waker>) -> Result<bool> {
         let hub = self.hub.clone();

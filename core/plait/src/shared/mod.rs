@@ -52,6 +52,7 @@
 //! and must not use the worker.
 
 // What the program holds.
+mod batches;
 mod connection;
 mod driver;
 mod listener;
@@ -81,6 +82,8 @@ mod slots;
 mod state;
 mod tags;
 
+#[doc(hidden)]
+pub use batches::OperationId;
 pub use connection::Connection;
 pub use driver::Driver;
 pub use framing::RESERVED_IDS;

@@ -3,7 +3,7 @@
 use super::plain::Started;
 use super::slots::Outcome;
 use super::state::State;
-use super::{Connection, SharedWorker, polling, runtime, waiting};
+use super::{Connection, OperationId, SharedWorker, batches, polling, runtime, waiting};
 use crate::worker::after;
 use crate::{Buffer, Completion, Error, ErrorKind, Result};
 use plait_base::clock::Nanos;
@@ -111,6 +111,31 @@ impl<T, E> Operation<T, E> {
     /// it. For other operations this is the same as dropping.
     pub fn detach(mut self) {
         self.abandon(true);
+    }
+
+    /// Its name, unless it was over when it started or its outcome has been taken.
+    #[doc(hidden)]
+    #[inline]
+    pub fn id(&self) -> Option<OperationId> {
+        match self.stage {
+            Stage::Pending { key, .. } => Some(OperationId(key)),
+            _ => None,
+        }
+    }
+
+    /// The outcome, if there is one. Otherwise [`SharedWorker::collect`] gives `ticket` once, when
+    /// it is worth asking again. It makes no progress.
+    #[doc(hidden)]
+    #[inline]
+    pub fn take_or_enlist(&mut self, ticket: u64) -> Option<Result<T, E>> {
+        let Stage::Pending { owner, key, .. } = &self.stage else {
+            return Some(self.conclude(None));
+        };
+        let outcome = match owner.worker().hub().lock() {
+            Ok(mut state) => batches::take_or_enlist(&mut state, *key, ticket)?,
+            Err(why) => Outcome::Failed(why),
+        };
+        Some(self.conclude(Some(outcome)))
     }
 
     fn cancel_as(&self, why: Error) {

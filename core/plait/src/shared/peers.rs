@@ -111,6 +111,19 @@ pub fn release(state: &mut State, endpoint: Endpoint, parting: Parting) -> Op {
     op
 }
 
+/// Closes every listener, and every endpoint by force.
+pub fn end_all(state: &mut State) {
+    let Peers { table, listeners, joined } = &mut state.peers;
+    let known = table.iter().flatten().map(|peer| peer.endpoint);
+    let mut endpoints: BTreeSet<_> = known.collect();
+    while let Some(endpoint) = joined.remove_item(0) {
+        endpoints.insert(endpoint);
+    }
+    let listeners: Vec<_> = listeners.keys().copied().collect();
+    listeners.into_iter().for_each(|listener| unlisten(state, listener));
+    endpoints.into_iter().for_each(|endpoint| abort(state, endpoint));
+}
+
 pub fn arrive(state: &mut State, arrival: Arrival) {
     match arrival {
         Arrival::Incoming(client) => {

@@ -4,8 +4,10 @@ use super::{calls, inbox, plain, reads, tags};
 use crate::{
     Completion, ConnectionRequest, Endpoint, Envelope, Error, Filter, Listener, RequestId,
 };
+use plait_base::clock::Nanos;
 use plait_base::slab::{Key, Slab};
 use plait_protocol::Landed;
+use std::collections::{BTreeSet, VecDeque};
 use std::task::Waker;
 
 /// How an operation ended, before it is given the type that its caller expects.
@@ -43,8 +45,11 @@ pub enum Job {
 }
 
 struct Slot {
+    key: Key,
     job: Job,
     waker: Option<Waker>,
+    ticket: Option<u64>,
+    deadline: Option<Nanos>,
 }
 
 #[derive(Default)]
@@ -57,12 +62,18 @@ pub struct Slots {
     /// To be woken, and to be dropped, once the lock is let go.
     pub wakes: Vec<Waker>,
     pub trash: Vec<Box<dyn Send>>,
+    deadlines: BTreeSet<(Nanos, Key)>,
+    /// The tickets of operations that may be over, and who waits for any.
+    tickets: VecDeque<(Key, u64)>,
+    pub collectors: Vec<Waker>,
+    /// One collector is to return, with or without tickets.
+    pub interrupted: bool,
 }
 
 impl Slots {
     #[inline]
     pub fn add(&mut self, job: Job) -> Key {
-        self.table.insert_with(|_| Slot { job, waker: None })
+        self.table.insert_with(|key| Slot { key, job, waker: None, ticket: None, deadline: None })
     }
 
     #[inline]
@@ -74,7 +85,9 @@ impl Slots {
     #[inline]
     pub fn remove(&mut self, key: Key) -> Option<Job> {
         self.watch(key, None);
-        self.table.get(key)?;
+        if let Some(deadline) = self.table.get(key)?.deadline {
+            self.deadlines.remove(&(deadline, key));
+        }
         self.table.remove(key.index()).map(|slot| slot.job)
     }
 
@@ -99,7 +112,53 @@ impl Slots {
     #[inline]
     pub fn wake(&mut self, key: Key) {
         self.readied += 1;
-        self.wakes.extend(self.table.get_mut(key).and_then(|slot| slot.waker.take()));
+        let Some(slot) = self.table.get_mut(key) else { return };
+        self.wakes.extend(slot.waker.take());
+        if let Some(ticket) = slot.ticket.take() {
+            self.post(key, ticket);
+        }
+    }
+
+    /// Has the next [`wake`](Self::wake) post a ticket.
+    pub fn enlist(&mut self, key: Key, ticket: u64) {
+        self.table.get_mut(key).into_iter().for_each(|slot| slot.ticket = Some(ticket));
+    }
+
+    fn post(&mut self, key: Key, ticket: u64) {
+        // A program may wait for each operation by itself, and never collect.
+        if self.tickets.len() > 2 * self.table.len() + 64 {
+            self.tickets.retain(|it| self.table.get(it.0).is_some());
+        }
+        self.tickets.push_back((key, ticket));
+        self.wakes.append(&mut self.collectors);
+    }
+
+    #[inline]
+    pub fn next_ticket(&mut self) -> Option<u64> {
+        let mut posted = std::iter::from_fn(|| self.tickets.pop_front());
+        posted.find(|it| self.table.get(it.0).is_some()).map(|it| it.1)
+    }
+
+    #[inline]
+    pub fn wants_collector(&self) -> bool {
+        self.interrupted || !self.tickets.is_empty()
+    }
+
+    pub fn set_deadline(&mut self, key: Key, deadline: Option<Nanos>) {
+        let Some(slot) = self.table.get_mut(key) else { return };
+        if let Some(old) = std::mem::replace(&mut slot.deadline, deadline) {
+            self.deadlines.remove(&(old, key));
+        }
+        self.deadlines.extend(deadline.map(|deadline| (deadline, key)));
+    }
+
+    #[inline]
+    pub fn next_deadline(&self) -> Option<(Nanos, Key)> {
+        self.deadlines.first().copied()
+    }
+
+    pub fn keys(&mut self) -> Vec<Key> {
+        self.table.values_mut().map(|slot| slot.key).collect()
     }
 
     pub fn wake_all(&mut self) {

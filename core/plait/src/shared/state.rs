@@ -9,8 +9,8 @@ use super::{calls, inbox, lines, peers, plain, reads, tags};
 use crate::driver::Driver;
 use crate::spin::Spin;
 use crate::{Completion, Error, RequestId, Worker};
-use plait_base::clock;
 use plait_base::slab::Key;
+use plait_base::{clock, error};
 use plait_protocol::Engine;
 
 pub struct State {
@@ -55,12 +55,23 @@ impl State {
         if moved {
             tags::wake_probes(self);
         }
-        moved
+        moved | (self.slots.next_deadline().is_some() && self.expire())
+    }
+
+    /// Cancels the operations whose deadlines have passed, and returns whether there were any.
+    fn expire(&mut self) -> bool {
+        let (now, mut any) = (clock::now(), false);
+        while let Some((_, key)) = self.slots.next_deadline().filter(|it| it.0 <= now) {
+            self.slots.set_deadline(key, None);
+            self.cancel(key, error!(TimedOut, "the operation's deadline passed"));
+            any = true;
+        }
+        any
     }
 
     /// Prepares to sleep on the worker's descriptor. False if there is work.
     pub fn park(&mut self) -> bool {
-        let parked = self.worker.driver.park(None);
+        let parked = self.worker.driver.park(self.slots.next_deadline().map(|it| it.0));
         self.dispatch();
         parked && self.is_at_rest()
     }
@@ -69,10 +80,12 @@ impl State {
     #[inline]
     fn is_at_rest(&self) -> bool {
         let Driver { engine, port, .. } = &*self.worker.driver;
+        let is_covered = |deadline| port.alarm().is_some_and(|alarm| alarm <= deadline);
         engine.is_at_rest()
             && !port.has_news()
             && !self.tags.is_disordered()
-            && engine.next_deadline().is_none_or(|deadline| Some(deadline) == port.alarm())
+            && engine.next_deadline().is_none_or(is_covered)
+            && self.slots.next_deadline().is_none_or(|it| is_covered(it.0))
     }
 
     /// Ends a turn with the lock: no event stays in the worker, and nobody sleeps through work.
@@ -160,6 +173,7 @@ impl State {
     /// cancelled, unless it is to `carry_on`.
     pub fn abandon(&mut self, key: Key, carry_on: bool) {
         self.slots.watch(key, None);
+        self.slots.set_deadline(key, None);
         match self.slots.job(key) {
             Some(Job::Plain(_)) => return plain::abandon(self, key, carry_on),
             Some(Job::Tag(_)) => return tags::abandon(self, key),

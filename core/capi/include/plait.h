@@ -1,0 +1,1205 @@
+/*
+ * plait: fast messages between processes. SPDX-License-Identifier: BSD-3-Clause
+ * cbindgen makes this file from core/capi/src; do not edit it. docs/c.md is the manual.
+ *
+ * Status    A function that can fail returns a plait_status, which is negative for a failure. Its
+ *           last argument, which may be NULL, gets the failure's plait_error or else NULL.
+ * Handles   Each is freed once, by its own `_free`, which takes NULL too. Until then any number of
+ *           threads may use it at once. Handles may be freed in any order. Text and bytes that a
+ *           function points to live as long as the handle that it was given.
+ * Structs   Set the leading `size` to the struct's sizeof, and zero the rest of plait_options.
+ * Text      It is UTF-8, and ends with a zero byte.
+ * Operations
+ *           These end in the arguments `options` and `completion`, and either may be NULL. With no
+ *           options an operation blocks until it is over. PLAIT_PENDING means that its completion
+ *           comes later, exactly once, from plait_poll or plait_wait; until then its buffers are
+ *           plait's. After any other status it is over, and `completion` has the outcome and the
+ *           error. Everything but the bytes of buffers is copied before the call returns.
+ */
+
+#ifndef PLAIT_H
+#define PLAIT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/**
+ * A time that never passes.
+ */
+#define PLAIT_FOREVER UINT64_MAX
+
+/**
+ * Layout: `data` is `length` bytes.
+ */
+#define PLAIT_BYTES 0
+
+/**
+ * Layout: `data` is an array of `length` plait_part, to gather from or scatter into.
+ */
+#define PLAIT_PARTS 1
+
+/**
+ * Layout: `data` is the state of the option `pack` or `unpack`, which gives or takes up to
+ * `length` bytes. The callback runs on any thread that drives the worker, and must not call plait.
+ */
+#define PLAIT_PACKED 2
+
+/**
+ * The mask that takes one tag alone. A mask of zero takes every tag.
+ */
+#define PLAIT_EXACT UINT64_MAX
+
+/**
+ * The longest header of an active message, in bytes.
+ */
+#define PLAIT_MAX_HEADER 32768
+
+/**
+ * The first of the ids of active messages that plait keeps for itself.
+ */
+#define PLAIT_RESERVED_IDS 4294967040
+
+/**
+ * Right: peers may get.
+ */
+#define PLAIT_READ 1
+
+/**
+ * Right: peers may put.
+ */
+#define PLAIT_WRITE 2
+
+/**
+ * Right: peers may do atomics.
+ */
+#define PLAIT_ATOMIC 4
+
+/**
+ * Action: adds the operand, wrapping around.
+ */
+#define PLAIT_ADD 0
+
+/**
+ * Action: bitwise and.
+ */
+#define PLAIT_AND 1
+
+/**
+ * Action: bitwise or.
+ */
+#define PLAIT_OR 2
+
+/**
+ * Action: bitwise exclusive or.
+ */
+#define PLAIT_XOR 3
+
+/**
+ * Action: stores the operand.
+ */
+#define PLAIT_SWAP 4
+
+/**
+ * Action: stores the operand if the word is `expected`, which other actions ignore.
+ */
+#define PLAIT_COMPARE_SWAP 5
+
+/**
+ * A client that waits to be accepted or rejected.
+ */
+typedef struct plait_client plait_client;
+
+/**
+ * A worker's connection to a peer. Each kind of message on it has its own order.
+ */
+typedef struct plait_connection plait_connection;
+
+/**
+ * The settings, regions and service thread that workers share.
+ */
+typedef struct plait_context plait_context;
+
+/**
+ * A failure's kind and message. It belongs to no thread.
+ */
+typedef struct plait_error plait_error;
+
+/**
+ * A peer's region. It keeps a local allocation mapped, so unpack it once and keep it.
+ */
+typedef struct plait_key plait_key;
+
+/**
+ * A socket on which a worker takes clients.
+ */
+typedef struct plait_listener plait_listener;
+
+/**
+ * The memory of a received message, whose frames the program may read and write. That of a request
+ * also stands for its call.
+ */
+typedef struct plait_message plait_message;
+
+/**
+ * Memory that peers with its key may reach, through any worker of its context.
+ */
+typedef struct plait_region plait_region;
+
+/**
+ * The tunable values of a context.
+ */
+typedef struct plait_settings plait_settings;
+
+/**
+ * One progress engine, with its connections and pending operations. Workers share no lock.
+ */
+typedef struct plait_worker plait_worker;
+
+/**
+ * How a call went: PLAIT_OK, PLAIT_PENDING, or the kind of its failure, which is negative. Later
+ * versions may add kinds.
+ */
+typedef int32_t plait_status;
+
+/**
+ * One setting as it stands.
+ */
+typedef struct plait_setting_info {
+    /**
+     * The sizeof this struct.
+     */
+    size_t size;
+    /**
+     * Such as "spin_time".
+     */
+    const char *name;
+    /**
+     * The value, as plait_settings_set accepts it.
+     */
+    const char *value;
+    /**
+     * The built-in value.
+     */
+    const char *default_value;
+    /**
+     * What the setting does.
+     */
+    const char *help;
+    /**
+     * "default", "code", a file's path or a variable's name.
+     */
+    const char *source;
+} plait_setting_info;
+
+/**
+ * A transport of this build.
+ */
+typedef struct plait_transport_info {
+    /**
+     * The sizeof this struct.
+     */
+    size_t size;
+    /**
+     * Such as "shm".
+     */
+    const char *name;
+    /**
+     * 1 if the settings allow it.
+     */
+    uint32_t enabled;
+    /**
+     * 1 if it reaches other hosts.
+     */
+    uint32_t crosses_hosts;
+    /**
+     * The estimated one-way time of a small message.
+     */
+    uint64_t latency_ns;
+    /**
+     * The estimated speed of large messages.
+     */
+    uint64_t bytes_per_second;
+} plait_transport_info;
+
+/**
+ * A run of bytes.
+ */
+typedef struct plait_part {
+    /**
+     * The first byte. It may be NULL if there are none. Sends do not write to it.
+     */
+    void *data;
+    /**
+     * How many there are.
+     */
+    size_t length;
+} plait_part;
+
+/**
+ * How an operation ended. Fields that do not apply to it are zero.
+ *
+ * The caller owns the four handles. plait_completion_clear frees those that are left in it; an
+ * operation that fills it again does not.
+ */
+typedef struct plait_completion {
+    /**
+     * The sizeof this struct.
+     */
+    size_t size;
+    /**
+     * PLAIT_OK, PLAIT_PENDING or the kind of failure.
+     */
+    plait_status status;
+    /**
+     * Zero.
+     */
+    uint32_t flags;
+    /**
+     * The id of an operation that is or was pending. It is stale once that has completed.
+     */
+    uint64_t operation;
+    /**
+     * The token of the options.
+     */
+    uint64_t token;
+    /**
+     * Why it failed.
+     */
+    struct plait_error *error;
+    /**
+     * What a receive got that had no buffer.
+     */
+    struct plait_message *message;
+    /**
+     * A new connection.
+     */
+    struct plait_connection *connection;
+    /**
+     * A client that waits to be accepted or rejected.
+     */
+    struct plait_client *client;
+    /**
+     * How many bytes were sent or received. A truncated receive, a put and a stream operation
+     * count them even when they fail.
+     */
+    size_t length;
+    /**
+     * The whole length of a message that was received or probed.
+     */
+    size_t message_length;
+    /**
+     * The message's tag, an active message's id, a request's method, a client's id, or the earlier
+     * value of a fetching atomic's word.
+     */
+    uint64_t value;
+    /**
+     * The plait_connection_id of the sender of a tagged message, or of a transfer's peer.
+     */
+    uint64_t sender;
+    /**
+     * The frames of `message`, which owns them.
+     */
+    const struct plait_part *frames;
+    /**
+     * How many frames there are.
+     */
+    size_t frame_count;
+} plait_completion;
+
+/**
+ * Writes the bytes from `offset` on to `out`, and returns how many: 1 to `capacity`, or 0 to fail.
+ */
+typedef size_t (*plait_pack_fn)(void *state, size_t offset, void *out, size_t capacity);
+
+/**
+ * Takes the bytes at `offset`, and returns true, or false to fail. Pieces come in order.
+ */
+typedef bool (*plait_unpack_fn)(void *state, size_t offset, const void *data, size_t length);
+
+/**
+ * Choices for an operation, which ignores those that do not apply to it. Zero is each one's
+ * default. No options at all are the same as a `wait_ns` of PLAIT_FOREVER.
+ */
+typedef struct plait_options {
+    /**
+     * The sizeof this struct.
+     */
+    size_t size;
+    /**
+     * Any word. It comes back in the completion.
+     */
+    uint64_t token;
+    /**
+     * How long the call may block before it returns PLAIT_PENDING.
+     */
+    uint64_t wait_ns;
+    /**
+     * After this time the operation is cancelled as PLAIT_TIMED_OUT. Zero means never.
+     */
+    uint64_t timeout_ns;
+    /**
+     * What the arguments `data` and `length` are: PLAIT_BYTES, PLAIT_PARTS or PLAIT_PACKED.
+     */
+    uint32_t layout;
+    /**
+     * It must be zero.
+     */
+    uint32_t flags;
+    /**
+     * A region in which all the bytes, parts or frames lie. They then need no registration.
+     */
+    const struct plait_region *region;
+    /**
+     * For sending PLAIT_PACKED.
+     */
+    plait_pack_fn pack;
+    /**
+     * For receiving PLAIT_PACKED.
+     */
+    plait_unpack_fn unpack;
+    /**
+     * For plait_connect: an id that the listener sees before it accepts.
+     */
+    uint64_t client_id;
+    /**
+     * For plait_connect: the "ip:port" to connect from. The port may be 0.
+     */
+    const char *local_address;
+} plait_options;
+
+/**
+ * The way to a peer. Text that does not apply is "".
+ */
+typedef struct plait_path_info {
+    /**
+     * The sizeof this struct.
+     */
+    size_t size;
+    /**
+     * "self", "shm" or "tcp".
+     */
+    const char *transport;
+    /**
+     * This side's "ip:port", if the connection was made over TCP, even if it then moved to shm.
+     */
+    const char *local_address;
+    /**
+     * The peer's, likewise.
+     */
+    const char *peer_address;
+    /**
+     * A line of "way: reason" for each faster way that is not used.
+     */
+    const char *passed_over;
+    /**
+     * 1 if large messages can be copied straight from the sender's buffer to the receiver's.
+     */
+    uint64_t direct_copy;
+} plait_path_info;
+
+/**
+ * A region, as its owner or a peer knows it.
+ */
+typedef struct plait_memory_info {
+    /**
+     * The sizeof this struct.
+     */
+    size_t size;
+    /**
+     * The first byte, for the owner. A key gives NULL: see plait_key_pointer.
+     */
+    void *data;
+    /**
+     * How many bytes it has.
+     */
+    size_t length;
+    /**
+     * The address of the first byte in the owner's process.
+     */
+    uint64_t owner_address;
+    /**
+     * Any of PLAIT_READ, PLAIT_WRITE and PLAIT_ATOMIC.
+     */
+    uint32_t rights;
+    /**
+     * Zero.
+     */
+    uint32_t flags;
+    /**
+     * The packed key, to give to peers.
+     */
+    const void *key;
+    /**
+     * How many bytes that has.
+     */
+    size_t key_length;
+} plait_memory_info;
+
+/**
+ * Success.
+ */
+#define PLAIT_OK 0
+
+/**
+ * The operation goes on, and completes later.
+ */
+#define PLAIT_PENDING 1
+
+/**
+ * An argument or setting is wrong, or an id is stale.
+ */
+#define PLAIT_INVALID_INPUT -1
+
+/**
+ * The operation was cancelled, or its connection was closed by force on this side.
+ */
+#define PLAIT_CANCELED -2
+
+/**
+ * A deadline or the handshake time limit passed.
+ */
+#define PLAIT_TIMED_OUT -3
+
+/**
+ * The message is longer than the buffer, which holds its first part.
+ */
+#define PLAIT_TRUNCATED -4
+
+/**
+ * One side closed gracefully, or the listener or the worker was stopped.
+ */
+#define PLAIT_CLOSED -5
+
+/**
+ * The peer died, closed by force, or its host stopped answering.
+ */
+#define PLAIT_PEER_LOST -6
+
+/**
+ * Nothing listens at the address, or no enabled transport reaches it.
+ */
+#define PLAIT_UNREACHABLE -7
+
+/**
+ * The peer rejected the connection, declined the message or failed the call.
+ */
+#define PLAIT_REJECTED -8
+
+/**
+ * A region was freed, or does not allow an operation: by its rights, bounds or alignment.
+ */
+#define PLAIT_ACCESS_DENIED -9
+
+/**
+ * The peer broke the wire protocol, or shares no version of it with us.
+ */
+#define PLAIT_PROTOCOL -10
+
+/**
+ * A limit of plait or of the operating system was reached.
+ */
+#define PLAIT_LIMIT -11
+
+/**
+ * The address is taken: by another listener, or by other memory.
+ */
+#define PLAIT_ADDRESS_IN_USE -12
+
+/**
+ * A pack or unpack callback failed.
+ */
+#define PLAIT_CALLBACK -13
+
+/**
+ * The handle was inherited through fork, and belongs to the parent process.
+ */
+#define PLAIT_FORKED -14
+
+/**
+ * This version of plait does not support it.
+ */
+#define PLAIT_UNSUPPORTED -15
+
+/**
+ * Any other failure of the operating system, or a bug in plait.
+ */
+#define PLAIT_SYSTEM -16
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * A status in a word or two, such as "peer lost". The text is static.
+ */
+const char *plait_status_name(plait_status status);
+
+/**
+ * The kind of a failure. NULL gives PLAIT_OK.
+ */
+plait_status plait_error_status(const struct plait_error *error);
+
+/**
+ * The cause of a failure, for people. NULL gives "".
+ */
+const char *plait_error_message(const struct plait_error *error);
+
+/**
+ * Frees an error.
+ */
+void plait_error_free(struct plait_error *error);
+
+/**
+ * The version of the library, such as "0.1.0". The text is static.
+ */
+const char *plait_version(void);
+
+/**
+ * Makes the built-in settings, whatever the environment says.
+ */
+plait_status plait_settings_new(struct plait_settings **settings, struct plait_error **error);
+
+/**
+ * Makes the settings of the environment: UCX_* variables, then the file that PLAIT_CONFIG names,
+ * then PLAIT_* variables.
+ */
+plait_status plait_settings_from_env(struct plait_settings **settings, struct plait_error **error);
+
+/**
+ * Applies all of a TOML file, or none of it. The path need not be UTF-8.
+ */
+plait_status plait_settings_load(const struct plait_settings *settings,
+                                 const char *path,
+                                 struct plait_error **error);
+
+/**
+ * Changes one setting, such as "rndv_threshold" to "8 KiB".
+ */
+plait_status plait_settings_set(const struct plait_settings *settings,
+                                const char *name,
+                                const char *value,
+                                struct plait_error **error);
+
+/**
+ * Gives the value of one setting.
+ */
+plait_status plait_settings_get(const struct plait_settings *settings,
+                                const char *name,
+                                const char **value,
+                                struct plait_error **error);
+
+/**
+ * How many settings there are.
+ */
+size_t plait_setting_count(void);
+
+/**
+ * Describes the setting at an index below plait_setting_count.
+ */
+plait_status plait_setting_at(const struct plait_settings *settings,
+                              size_t index,
+                              struct plait_setting_info *info,
+                              struct plait_error **error);
+
+/**
+ * How many transports there are.
+ */
+size_t plait_transport_count(void);
+
+/**
+ * Describes the transport at an index below plait_transport_count. The fastest is first.
+ */
+plait_status plait_transport_at(const struct plait_settings *settings,
+                                size_t index,
+                                struct plait_transport_info *info,
+                                struct plait_error **error);
+
+/**
+ * Frees settings.
+ */
+void plait_settings_free(struct plait_settings *settings);
+
+/**
+ * Makes a context with a copy of `settings`, or with those of the environment if that is NULL.
+ */
+plait_status plait_context_new(const struct plait_settings *settings,
+                               struct plait_context **context,
+                               struct plait_error **error);
+
+/**
+ * Makes a copy of the settings in force.
+ */
+plait_status plait_context_settings(const struct plait_context *context,
+                                    struct plait_settings **settings,
+                                    struct plait_error **error);
+
+/**
+ * Frees a context. Its workers and regions live on.
+ */
+void plait_context_free(struct plait_context *context);
+
+/**
+ * Frees the handles in a completion, and sets them and `frames` to NULL. To keep one, copy it out
+ * and set its field to NULL first.
+ */
+void plait_completion_clear(struct plait_completion *completion);
+
+/**
+ * Makes a worker.
+ */
+plait_status plait_worker_new(const struct plait_context *context,
+                              struct plait_worker **worker,
+                              struct plait_error **error);
+
+/**
+ * Gives the worker's address, for plait_connect_worker. Whoever has it can connect.
+ */
+plait_status plait_worker_address(const struct plait_worker *worker,
+                                  const void **address,
+                                  size_t *length,
+                                  struct plait_error **error);
+
+/**
+ * Drives the worker until some pending operations have completed, `timeout_ns` has passed, or
+ * plait_wake is called. A timeout of zero makes progress once.
+ *
+ * It stores up to `capacity` completions, each of `stride` bytes (the sizeof one), and their number,
+ * which may be zero, in `count`. Of several threads that poll, one gets each completion. It fails
+ * as PLAIT_CLOSED when the worker is stopped and has no more to give.
+ */
+plait_status plait_poll(const struct plait_worker *worker,
+                        struct plait_completion *completions,
+                        size_t capacity,
+                        size_t stride,
+                        uint64_t timeout_ns,
+                        size_t *count,
+                        struct plait_error **error);
+
+/**
+ * Drives the worker until one operation has completed, and returns its status. No poll gets it
+ * meanwhile. If `timeout_ns` passes first this returns PLAIT_PENDING, and the operation goes on.
+ *
+ * An id that is stale, or that another thread waits for, gives PLAIT_INVALID_INPUT with a
+ * completion whose `operation` is zero.
+ */
+plait_status plait_wait(const struct plait_worker *worker,
+                        uint64_t operation,
+                        uint64_t timeout_ns,
+                        struct plait_completion *completion);
+
+/**
+ * Makes one plait_poll return with no completions: one that waits now, or else the next that would.
+ * It also makes an armed descriptor readable.
+ */
+plait_status plait_wake(const struct plait_worker *worker, struct plait_error **error);
+
+/**
+ * Asks that a pending operation end early, as PLAIT_CANCELED. That wins until its message is
+ * matched. Either way it still completes, and has its buffers until then.
+ */
+plait_status plait_cancel(const struct plait_worker *worker,
+                          uint64_t operation,
+                          struct plait_error **error);
+
+/**
+ * Cancels a pending operation as PLAIT_TIMED_OUT after `timeout_ns`, which may be zero. This
+ * replaces an earlier deadline; PLAIT_FOREVER means none.
+ */
+plait_status plait_set_timeout(const struct plait_worker *worker,
+                               uint64_t operation,
+                               uint64_t timeout_ns,
+                               struct plait_error **error);
+
+/**
+ * Gives the descriptor to wait for after plait_worker_arm, by level or by edge. Do not read or
+ * close it.
+ */
+plait_status plait_worker_fd(const struct plait_worker *worker,
+                             int *fd,
+                             struct plait_error **error);
+
+/**
+ * Makes progress for a few microseconds, and prepares one event loop to sleep.
+ *
+ * If `armed` becomes true, the descriptor turns readable when there is work or a completion,
+ * whatever other threads do meanwhile. Then, or at once if it is false, call plait_poll with no
+ * timeout and arm again. It fails as PLAIT_CLOSED when plait_poll would.
+ */
+plait_status plait_worker_arm(const struct plait_worker *worker,
+                              bool *armed,
+                              struct plait_error **error);
+
+/**
+ * Starts a thread that drives the worker whenever nobody else does, unless there is one. It has all
+ * signals blocked, sleeps while there is no traffic, and ends with the worker's last handle.
+ */
+plait_status plait_worker_start_thread(const struct plait_worker *worker,
+                                       struct plait_error **error);
+
+/**
+ * Closes every listener and connection by force, and cancels every operation, also those that
+ * other threads block in. Pending ones still complete, and new ones fail as PLAIT_CLOSED.
+ */
+plait_status plait_worker_stop(const struct plait_worker *worker, struct plait_error **error);
+
+/**
+ * Stops a worker and frees it. Completions that were not taken are dropped, and on return the buffers
+ * of their operations are free. Close its connections first, so that all that was sent arrives.
+ * Its other handles must still be freed.
+ */
+void plait_worker_free(struct plait_worker *worker);
+
+/**
+ * Takes clients at "host:port", where the port may be 0. While `backlog` of them wait to be taken,
+ * further ones fail as PLAIT_LIMIT; zero means 4096.
+ */
+plait_status plait_listen(const struct plait_worker *worker,
+                          const char *address,
+                          uint32_t backlog,
+                          struct plait_listener **listener,
+                          struct plait_error **error);
+
+/**
+ * The "ip:port" that a listener is bound to, with the port that the system chose. NULL gives "".
+ */
+const char *plait_listener_address(const struct plait_listener *listener);
+
+/**
+ * Accepts the next client. The completion has its `connection`.
+ */
+plait_status plait_accept(const struct plait_listener *listener,
+                          const struct plait_options *options,
+                          struct plait_completion *completion);
+
+/**
+ * Takes the next client undecided. The completion has the `client`, and its id as `value`.
+ */
+plait_status plait_next_client(const struct plait_listener *listener,
+                               const struct plait_options *options,
+                               struct plait_completion *completion);
+
+/**
+ * Frees the address, and drops the clients that have not been taken. Accepts fail as PLAIT_CLOSED,
+ * and connections live on.
+ */
+plait_status plait_listener_close(const struct plait_listener *listener,
+                                  struct plait_error **error);
+
+/**
+ * Closes a listener and frees it.
+ */
+void plait_listener_free(struct plait_listener *listener);
+
+/**
+ * Gives a client's address, and the transport that it would use.
+ */
+plait_status plait_client_path(const struct plait_client *client,
+                               struct plait_path_info *info,
+                               struct plait_error **error);
+
+/**
+ * Lets a client in.
+ */
+plait_status plait_client_accept(const struct plait_client *client,
+                                 struct plait_connection **connection,
+                                 struct plait_error **error);
+
+/**
+ * Turns a client away. It fails as PLAIT_REJECTED.
+ */
+plait_status plait_client_reject(const struct plait_client *client, struct plait_error **error);
+
+/**
+ * Frees a client. One that is still undecided fails as PLAIT_PEER_LOST.
+ */
+void plait_client_free(struct plait_client *client);
+
+/**
+ * Connects to the listener at "host:port", and ends when that has accepted. The completion has the
+ * `connection`.
+ */
+plait_status plait_connect(const struct plait_worker *worker,
+                           const char *address,
+                           const struct plait_options *options,
+                           struct plait_completion *completion);
+
+/**
+ * Makes a connection to the worker with this plait_worker_address, which may be this one. It connects
+ * when it is first used. Our nth connection to a peer and its nth to us are the two ends of one.
+ */
+plait_status plait_connect_worker(const struct plait_worker *worker,
+                                  const void *address,
+                                  size_t length,
+                                  struct plait_connection **connection,
+                                  struct plait_error **error);
+
+/**
+ * Waits for the next peer that connects to this worker's address unasked. The completion has the
+ * `connection`.
+ */
+plait_status plait_next_joined(const struct plait_worker *worker,
+                               const struct plait_options *options,
+                               struct plait_completion *completion);
+
+/**
+ * The number by which a completion names a connection as its `sender`. Only NULL gives zero.
+ */
+uint64_t plait_connection_id(const struct plait_connection *connection);
+
+/**
+ * Makes one more handle of the connection with this id, unless that has been closed.
+ */
+plait_status plait_connection_from_id(const struct plait_worker *worker,
+                                      uint64_t id,
+                                      struct plait_connection **connection,
+                                      struct plait_error **error);
+
+/**
+ * Gives the transport that a connection took, and why others were passed over. It fails as
+ * PLAIT_CLOSED before the connection is made, which plait_flush waits for, and after it is closed.
+ */
+plait_status plait_connection_path(const struct plait_connection *connection,
+                                   struct plait_path_info *info,
+                                   struct plait_error **error);
+
+/**
+ * Ends when the connection is made, its earlier one-sided operations are complete at the peer, and
+ * its earlier sends are on their way. It reports the first put or atomic that the peer refused.
+ */
+plait_status plait_flush(const struct plait_connection *connection,
+                         const struct plait_options *options,
+                         struct plait_completion *completion);
+
+/**
+ * Sends no more messages of any kind, after the earlier ones. The peer may go on sending.
+ */
+plait_status plait_shutdown(const struct plait_connection *connection,
+                            const struct plait_options *options,
+                            struct plait_completion *completion);
+
+/**
+ * Closes a connection gracefully. Once this has succeeded the peer gets every message, even if the
+ * process exits. A cancel or a timeout closes by force. The handle must still be freed.
+ */
+plait_status plait_close(const struct plait_connection *connection,
+                         const struct plait_options *options,
+                         struct plait_completion *completion);
+
+/**
+ * Closes a connection by force. Its operations fail as PLAIT_CANCELED, and the peer's as
+ * PLAIT_PEER_LOST. The handle must still be freed.
+ */
+plait_status plait_abort(const struct plait_connection *connection, struct plait_error **error);
+
+/**
+ * Frees a handle. With the last one, and the last send or other operation that was started on one,
+ * the connection closes gracefully in the background.
+ */
+void plait_connection_free(struct plait_connection *connection);
+
+/**
+ * Sends a tagged message. A small one mostly is over at once; a large one, when it is received.
+ */
+plait_status plait_tag_send(const struct plait_connection *connection,
+                            uint64_t tag,
+                            const void *data,
+                            size_t length,
+                            const struct plait_options *options,
+                            struct plait_completion *completion);
+
+/**
+ * Sends a tagged message, and ends only after a receive has matched it.
+ */
+plait_status plait_tag_send_sync(const struct plait_connection *connection,
+                                 uint64_t tag,
+                                 const void *data,
+                                 size_t length,
+                                 const struct plait_options *options,
+                                 struct plait_completion *completion);
+
+/**
+ * Receives the oldest message whose tag equals `tag` in the bits of `mask`. It takes from any peer
+ * if `from` is NULL; otherwise it fails when that connection ends. The completion has the tag as
+ * `value`, the `sender` and the `length`. A longer message fills the buffer: PLAIT_TRUNCATED.
+ */
+plait_status plait_tag_recv(const struct plait_worker *worker,
+                            const struct plait_connection *from,
+                            uint64_t tag,
+                            uint64_t mask,
+                            void *data,
+                            size_t length,
+                            const struct plait_options *options,
+                            struct plait_completion *completion);
+
+/**
+ * As plait_tag_recv, for any length. The completion's `message` has one frame.
+ */
+plait_status plait_tag_recv_message(const struct plait_worker *worker,
+                                    const struct plait_connection *from,
+                                    uint64_t tag,
+                                    uint64_t mask,
+                                    const struct plait_options *options,
+                                    struct plait_completion *completion);
+
+/**
+ * Waits for a message that plait_tag_recv would take, and leaves it there. The completion has its
+ * tag as `value`, its `sender` and its `message_length`.
+ */
+plait_status plait_tag_probe(const struct plait_worker *worker,
+                             const struct plait_connection *from,
+                             uint64_t tag,
+                             uint64_t mask,
+                             const struct plait_options *options,
+                             struct plait_completion *completion);
+
+/**
+ * As plait_tag_probe, but it makes progress once and is never pending. If there is no such message,
+ * it succeeds with a `sender` of zero.
+ */
+plait_status plait_tag_peek(const struct plait_worker *worker,
+                            const struct plait_connection *from,
+                            uint64_t tag,
+                            uint64_t mask,
+                            struct plait_completion *completion);
+
+/**
+ * Sends an active message, whose id is below PLAIT_RESERVED_IDS. The header is copied before this
+ * returns.
+ */
+plait_status plait_am_send(const struct plait_connection *connection,
+                           uint32_t id,
+                           const void *header,
+                           size_t header_length,
+                           const void *data,
+                           size_t length,
+                           const struct plait_options *options,
+                           struct plait_completion *completion);
+
+/**
+ * Receives the next active message. The completion has its id as `value`, and a `message` of two
+ * frames: the header and the payload.
+ */
+plait_status plait_am_recv(const struct plait_connection *connection,
+                           const struct plait_options *options,
+                           struct plait_completion *completion);
+
+/**
+ * Sends a list of frames as one message.
+ */
+plait_status plait_send_frames(const struct plait_connection *connection,
+                               const struct plait_part *frames,
+                               size_t count,
+                               const struct plait_options *options,
+                               struct plait_completion *completion);
+
+/**
+ * Receives the next list of frames. The completion has the `message`.
+ */
+plait_status plait_recv_frames(const struct plait_connection *connection,
+                               const struct plait_options *options,
+                               struct plait_completion *completion);
+
+/**
+ * Sends a request, and ends with its reply as the completion's `message`. `method` is for the peer to
+ * interpret. Any number of calls may be pending. It fails as PLAIT_REJECTED if the peer fails the
+ * request, or frees it unanswered.
+ */
+plait_status plait_call(const struct plait_connection *connection,
+                        uint32_t method,
+                        const struct plait_part *frames,
+                        size_t count,
+                        const struct plait_options *options,
+                        struct plait_completion *completion);
+
+/**
+ * Receives the request of the peer's next call. The completion has it as `message`, and the method
+ * as `value`.
+ */
+plait_status plait_recv_request(const struct plait_connection *connection,
+                                const struct plait_options *options,
+                                struct plait_completion *completion);
+
+/**
+ * Ends a request's call with these frames. If they are the request's own, free it after the reply
+ * has completed.
+ */
+plait_status plait_reply(const struct plait_message *request,
+                         const struct plait_part *frames,
+                         size_t count,
+                         const struct plait_options *options,
+                         struct plait_completion *completion);
+
+/**
+ * Ends a request's call as PLAIT_REJECTED, with the first 4 KiB of `reason` as the error's message.
+ */
+plait_status plait_reply_error(const struct plait_message *request,
+                               const char *reason,
+                               const struct plait_options *options,
+                               struct plait_completion *completion);
+
+/**
+ * Frees a message and its frames. A request that is still unanswered fails its call.
+ */
+void plait_message_free(struct plait_message *message);
+
+/**
+ * Appends bytes to the stream. If it is cancelled, the completion's `length` tells how many went.
+ */
+plait_status plait_stream_send(const struct plait_connection *connection,
+                               const void *data,
+                               size_t length,
+                               const struct plait_options *options,
+                               struct plait_completion *completion);
+
+/**
+ * Receives at least one byte of the stream, in any layout but PLAIT_PACKED. At the stream's end it
+ * fails as PLAIT_CLOSED.
+ */
+plait_status plait_stream_recv(const struct plait_connection *connection,
+                               void *data,
+                               size_t length,
+                               const struct plait_options *options,
+                               struct plait_completion *completion);
+
+/**
+ * Fills the buffer from the stream. If it fails, the completion's `length` tells what it took.
+ */
+plait_status plait_stream_recv_all(const struct plait_connection *connection,
+                                   void *data,
+                                   size_t length,
+                                   const struct plait_options *options,
+                                   struct plait_completion *completion);
+
+/**
+ * Makes a region of new, zeroed bytes, at `address` unless that is NULL. Local peers map it, so
+ * their operations need no progress here.
+ */
+plait_status plait_region_allocate(const struct plait_context *context,
+                                   void *address,
+                                   size_t length,
+                                   uint32_t rights,
+                                   struct plait_region **region,
+                                   struct plait_error **error);
+
+/**
+ * Makes a region of the program's own memory, which the context's workers serve while they are
+ * driven. The memory may be read-only if peers may only read, and nothing is received into it.
+ */
+plait_status plait_region_register(const struct plait_context *context,
+                                   void *address,
+                                   size_t length,
+                                   uint32_t rights,
+                                   struct plait_region **region,
+                                   struct plait_error **error);
+
+/**
+ * Gives a region's memory and its packed key.
+ */
+plait_status plait_region_info(const struct plait_region *region,
+                               struct plait_memory_info *info,
+                               struct plait_error **error);
+
+/**
+ * Frees a region. On return no peer changes memory that the program can reach. An allocation lasts
+ * until the operations that name the region in their options have completed.
+ */
+void plait_region_free(struct plait_region *region);
+
+/**
+ * Reads a packed key. It knows its own length, so any bytes after it are ignored.
+ */
+plait_status plait_key_unpack(const void *packed,
+                              size_t length,
+                              struct plait_key **key,
+                              struct plait_error **error);
+
+/**
+ * Describes a key's region.
+ */
+plait_status plait_key_info(const struct plait_key *key,
+                            struct plait_memory_info *info,
+                            struct plait_error **error);
+
+/**
+ * Gives the address here of a local peer's allocated region, valid while the key lives. Nothing checks
+ * what is done through it. A region that cannot be mapped gives PLAIT_UNSUPPORTED.
+ */
+plait_status plait_key_pointer(const struct plait_connection *connection,
+                               const struct plait_key *key,
+                               void **pointer,
+                               struct plait_error **error);
+
+/**
+ * Frees a key. Operations that were started with it go on.
+ */
+void plait_key_free(struct plait_key *key);
+
+/**
+ * Writes into a peer's region. It is over when the buffer is free; only a flush says that the bytes
+ * are there.
+ */
+plait_status plait_put(const struct plait_connection *connection,
+                       const struct plait_key *key,
+                       size_t offset,
+                       const void *data,
+                       size_t length,
+                       const struct plait_options *options,
+                       struct plait_completion *completion);
+
+/**
+ * Fills the buffer from a peer's region.
+ */
+plait_status plait_get(const struct plait_connection *connection,
+                       const struct plait_key *key,
+                       size_t offset,
+                       void *data,
+                       size_t length,
+                       const struct plait_options *options,
+                       struct plait_completion *completion);
+
+/**
+ * Changes an aligned word of `width` bytes, 4 or 8, atomically. It is over as a put is.
+ */
+plait_status plait_atomic(const struct plait_connection *connection,
+                          const struct plait_key *key,
+                          size_t offset,
+                          size_t width,
+                          uint32_t action,
+                          uint64_t operand,
+                          uint64_t expected,
+                          const struct plait_options *options,
+                          struct plait_completion *completion);
+
+/**
+ * As plait_atomic, and ends with the word's earlier value as the completion's `value`.
+ */
+plait_status plait_fetch_atomic(const struct plait_connection *connection,
+                                const struct plait_key *key,
+                                size_t offset,
+                                size_t width,
+                                uint32_t action,
+                                uint64_t operand,
+                                uint64_t expected,
+                                const struct plait_options *options,
+                                struct plait_completion *completion);
+
+/**
+ * Makes the one-sided operations that follow on each connection take effect after those before it on
+ * that connection. It does not wait.
+ */
+plait_status plait_fence(const struct plait_worker *worker,
+                         struct plait_error **error);
+
+/**
+ * Flushes every connection, and reports the first failure.
+ */
+plait_status plait_flush_all(const struct plait_worker *worker,
+                             const struct plait_options *options,
+                             struct plait_completion *completion);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* PLAIT_H */

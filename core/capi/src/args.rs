@@ -1,0 +1,93 @@
+//! Checks what C passes in, and keeps what it is pointed to.
+
+use crate::status::contain;
+use plait::{Error, Result};
+use plait_base::error;
+use std::collections::BTreeSet;
+use std::ffi::{CStr, CString, c_char};
+use std::sync::Mutex;
+use std::{ptr, slice};
+
+#[cold]
+pub fn null(name: &str) -> Error {
+    error!(InvalidInput, "the argument `{name}` is NULL")
+}
+
+#[inline(always)]
+pub fn given<T>(argument: Option<T>, name: &str) -> Result<T> {
+    argument.ok_or_else(|| null(name))
+}
+
+/// Stores a new handle, or NULL if it cannot be made.
+pub fn create<T>(
+    place: Option<&mut *mut T>,
+    name: &str,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<()> {
+    let place = given(place, name)?;
+    *place = ptr::null_mut();
+    *place = Box::into_raw(Box::new(make()?));
+    Ok(())
+}
+
+/// The body of a `_free`.
+pub fn release<T>(handle: Option<Box<T>>) {
+    _ = contain(|| {
+        drop(handle);
+        Ok(())
+    });
+}
+
+/// The address of `count` items, which is not null even if there are none.
+#[inline(always)]
+pub fn extent<T>(items: *const T, count: usize, name: &str) -> Result<*mut T> {
+    if count > isize::MAX as usize / size_of::<T>() {
+        Err(error!(InvalidInput, "`{name}` cannot have a length of {count}"))
+    } else if !items.is_null() {
+        Ok(items.cast_mut())
+    } else if count == 0 {
+        Ok(ptr::dangling_mut())
+    } else {
+        Err(null(name))
+    }
+}
+
+/// # Safety
+/// `items` is null, or points to `count` items that outlive the slice.
+#[inline]
+pub unsafe fn array<'a, T>(items: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    // SAFETY: the caller vouches for a pointer that is not null.
+    extent(items, count, name).map(|items| unsafe { slice::from_raw_parts(items, count) })
+}
+
+/// # Safety
+/// `text` is null, or a C string that outlives the result.
+pub unsafe fn c_text<'a>(text: *const c_char, name: &str) -> Result<&'a CStr> {
+    // SAFETY: as the caller vouches.
+    given((!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }), name)
+}
+
+/// # Safety
+/// As for [`c_text`].
+pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
+    // SAFETY: as the caller vouches.
+    let text = unsafe { c_text(text, name) }?;
+    text.to_str().map_err(|_| error!(InvalidInput, "`{name}` is not UTF-8: {text:?}"))
+}
+
+/// A peer's text may have zero bytes, which would hide the rest of it.
+pub fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
+}
+
+/// The text that a handle has given out, each only once.
+#[derive(Default)]
+pub struct Texts(Mutex<BTreeSet<CString>>);
+
+impl Texts {
+    pub fn keep(&self, text: impl ToString) -> *const c_char {
+        let (mut kept, text) = (plait_base::lock(&self.0), c_string(&text.to_string()));
+        kept.insert(text.clone());
+        kept.get(&text).map_or(ptr::null(), |it| it.as_ptr())
+    }
+}

@@ -1,0 +1,200 @@
+//! The options of an operation, and the buffers that they describe.
+
+use crate::args::{array, extent, given};
+use crate::memory::plait_region;
+use crate::sized::Growing;
+use plait::{Buffer, Pack, Result, Unpack};
+use plait_base::error;
+use std::ffi::{c_char, c_void};
+use std::time::Duration;
+
+/// A time that never passes.
+pub const PLAIT_FOREVER: u64 = u64::MAX;
+
+/// Layout: `data` is `length` bytes.
+pub const PLAIT_BYTES: u32 = 0;
+/// Layout: `data` is an array of `length` plait_part, to gather from or scatter into.
+pub const PLAIT_PARTS: u32 = 1;
+/// Layout: `data` is the state of the option `pack` or `unpack`, which gives or takes up to
+/// `length` bytes. The callback runs on any thread that drives the worker, and must not call plait.
+pub const PLAIT_PACKED: u32 = 2;
+
+/// A run of bytes.
+#[repr(C)]
+pub struct plait_part {
+    /// The first byte. It may be NULL if there are none. Sends do not write to it.
+    pub data: *mut c_void,
+    /// How many there are.
+    pub length: usize,
+}
+
+/// Writes the bytes from `offset` on to `out`, and returns how many: 1 to `capacity`, or 0 to fail.
+pub type plait_pack_fn = Option<
+    unsafe extern "C" fn(
+        state: *mut c_void,
+        offset: usize,
+        out: *mut c_void,
+        capacity: usize,
+    ) -> usize,
+>;
+
+/// Takes the bytes at `offset`, and returns true, or false to fail. Pieces come in order.
+pub type plait_unpack_fn = Option<
+    unsafe extern "C" fn(
+        state: *mut c_void,
+        offset: usize,
+        data: *const c_void,
+        length: usize,
+    ) -> bool,
+>;
+
+/// Choices for an operation, which ignores those that do not apply to it. Zero is each one's
+/// default. No options at all are the same as a `wait_ns` of PLAIT_FOREVER.
+#[repr(C)]
+pub struct plait_options {
+    /// The sizeof this struct.
+    pub size: usize,
+    /// Any word. It comes back in the completion.
+    pub token: u64,
+    /// How long the call may block before it returns PLAIT_PENDING.
+    pub wait_ns: u64,
+    /// After this time the operation is cancelled as PLAIT_TIMED_OUT. Zero means never.
+    pub timeout_ns: u64,
+    /// What the arguments `data` and `length` are: PLAIT_BYTES, PLAIT_PARTS or PLAIT_PACKED.
+    pub layout: u32,
+    /// It must be zero.
+    pub flags: u32,
+    /// A region in which all the bytes, parts or frames lie. They then need no registration.
+    pub region: *const plait_region,
+    /// For sending PLAIT_PACKED.
+    pub pack: plait_pack_fn,
+    /// For receiving PLAIT_PACKED.
+    pub unpack: plait_unpack_fn,
+    /// For plait_connect: an id that the listener sees before it accepts.
+    pub client_id: u64,
+    /// For plait_connect: the "ip:port" to connect from. The port may be 0.
+    pub local_address: *const c_char,
+}
+
+// SAFETY: its two narrow fields share a word.
+unsafe impl Growing for plait_options {}
+
+pub(crate) fn duration(ns: u64) -> Duration {
+    if ns == PLAIT_FOREVER { Duration::MAX } else { Duration::from_nanos(ns) }
+}
+
+/// Each method needs valid options, and memory that stays valid until the operation completes.
+impl plait_options {
+    #[inline(always)]
+    pub(crate) unsafe fn source(&self, data: *const c_void, length: usize) -> Result<Buffer> {
+        // SAFETY: as the caller vouches.
+        unsafe { self.buffer(data.cast_mut(), length, false) }
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn sink(&self, data: *mut c_void, length: usize) -> Result<Buffer> {
+        // SAFETY: as the caller vouches.
+        unsafe { self.buffer(data, length, true) }
+    }
+
+    pub(crate) unsafe fn frames(
+        &self,
+        list: *const plait_part,
+        count: usize,
+    ) -> Result<Vec<Buffer>> {
+        // SAFETY: as the caller vouches.
+        unsafe { self.runs(list, count, "frames", false) }
+    }
+
+    #[inline(always)]
+    unsafe fn buffer(&self, data: *mut c_void, length: usize, writable: bool) -> Result<Buffer> {
+        // SAFETY: as the caller vouches.
+        unsafe {
+            match self.layout {
+                PLAIT_BYTES => self.run(data, length, writable),
+                PLAIT_PARTS => {
+                    self.runs(data.cast(), length, "data", writable).map(Buffer::from_parts)
+                }
+                PLAIT_PACKED => self.packed(data, length, writable),
+                other => Err(error!(InvalidInput, "there is no layout {other}")),
+            }
+        }
+    }
+
+    fn packed(&self, state: *mut c_void, length: usize, writable: bool) -> Result<Buffer> {
+        let callbacks = Callbacks { state, length, pack: self.pack, unpack: self.unpack };
+        match writable {
+            true => given(self.unpack, "options.unpack").map(|_| Buffer::unpacking(callbacks)),
+            false => given(self.pack, "options.pack").map(|_| Buffer::packing(callbacks)),
+        }
+    }
+
+    unsafe fn runs(
+        &self,
+        parts: *const plait_part,
+        count: usize,
+        name: &str,
+        writable: bool,
+    ) -> Result<Vec<Buffer>> {
+        // SAFETY: as the caller vouches.
+        unsafe {
+            array(parts, count, name)?
+                .iter()
+                .map(|it| self.run(it.data, it.length, writable))
+                .collect()
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn run(&self, data: *mut c_void, length: usize, writable: bool) -> Result<Buffer> {
+        let addr = extent(data.cast::<u8>(), length, "data")?;
+        // SAFETY: as the caller vouches.
+        unsafe {
+            match self.region.as_ref().filter(|_| length > 0) {
+                Some(region) => region.buffer(addr, length),
+                None if writable => Ok(Buffer::from_raw_mut(addr, length)),
+                None => Ok(Buffer::from_raw(addr, length)),
+            }
+        }
+    }
+}
+
+struct Callbacks {
+    state: *mut c_void,
+    length: usize,
+    pack: plait_pack_fn,
+    unpack: plait_unpack_fn,
+}
+
+// SAFETY: the header says that they run on any thread.
+unsafe impl Send for Callbacks {}
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+impl Pack for Callbacks {
+    fn packed_len(&self) -> usize {
+        self.length
+    }
+
+    fn pack(&mut self, offset: usize, out: &mut [u8]) -> Result<usize, Failure> {
+        // SAFETY: the program vouched for the callback and its state.
+        let call = self
+            .pack
+            .map(|it| unsafe { it(self.state, offset, out.as_mut_ptr().cast(), out.len()) });
+        call.filter(|&len| len > 0).ok_or_else(|| "the callback returned 0".into())
+    }
+}
+
+impl Unpack for Callbacks {
+    fn capacity(&self) -> usize {
+        self.length
+    }
+
+    fn unpack(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Failure> {
+        // SAFETY: the program vouched for the callback and its state.
+        let call = self
+            .unpack
+            .map(|it| unsafe { it(self.state, offset, bytes.as_ptr().cast(), bytes.len()) });
+        if call == Some(true) { Ok(()) } else { Err("the callback returned false".into()) }
+    }
+}

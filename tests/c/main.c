@@ -1,0 +1,114 @@
+/* usage: api TRANSPORT */
+#include "test.h"
+
+const char *transport;
+plait_completion done = {.size = sizeof done};
+plait_error *error;
+
+void check(bool holds, const char *what, const char *file, int line) {
+    if (!holds) {
+        fprintf(stderr, "%s:%d: failed on %s: %s\n", file, line, transport, what);
+        _exit(1);
+    }
+}
+
+void expect(plait_status wanted, plait_status got, const char *what, const char *file, int line) {
+    if (got != wanted) {
+        fprintf(stderr, "got \"%s\" for \"%s\": %s\n", plait_status_name(got),
+                plait_status_name(wanted), plait_error_message(error ? error : done.error));
+    }
+    check(got == wanted, what, file, line);
+}
+
+void fails(plait_status wanted, const char *text, plait_status got, const char *what,
+           const char *file, int line) {
+    expect(wanted, got, what, file, line);
+    plait_error *why = error ? error : done.error;
+    const char *message = plait_error_message(why);
+    check(plait_error_status(why) == wanted && (error || done.status == wanted), what, file, line);
+    check(*message && strstr(message, text), message, file, line);
+    if (!error) plait_completion_clear(&done);
+    plait_error_free(error);
+    error = NULL;
+}
+
+plait_context *new_context(void) {
+    plait_settings *settings;
+    plait_context *context;
+    OK(plait_settings_new(&settings, &error));
+    OK(plait_settings_set(settings, "net_devices", "lo", &error));
+    OK(plait_settings_set(settings, "rndv_threshold", "64 KiB", &error));
+    OK(plait_settings_set(settings, "transports",
+        strcmp(transport, "tcp") ? "all" : "tcp", &error));
+    OK(plait_context_new(settings, &context, &error));
+    plait_settings_free(settings);
+    return context;
+}
+
+uint64_t pending(plait_status status) {
+    EXPECT(PLAIT_PENDING, status);
+    CHECK(done.status == PLAIT_PENDING && done.operation != 0);
+    return done.operation;
+}
+
+plait_status finish(plait_worker *worker, uint64_t operation) {
+    plait_status status = plait_wait(worker, operation, PATIENCE, &done);
+    CHECK(done.operation == operation);
+    return status;
+}
+
+struct pair new_pair(void) {
+    struct pair it = {.context = new_context()};
+    OK(plait_worker_new(it.context, &it.a, &error));
+    OK(plait_worker_new(it.context, &it.b, &error));
+    OK(plait_worker_start_thread(it.b, &error));
+    OK(plait_listen(it.b, "127.0.0.1:0", 0, &it.listener, &error));
+    uint64_t connect =
+        pending(plait_connect(it.a, plait_listener_address(it.listener), LATER, &done));
+    OK(plait_accept(it.listener, NULL, &done));
+    it.to_a = done.connection;
+    OK(finish(it.a, connect));
+    it.to_b = done.connection;
+    plait_path_info path = {.size = sizeof path};
+    OK(plait_connection_path(it.to_b, &path, &error));
+    CHECK(strcmp(path.transport, transport) == 0);
+    return it;
+}
+
+/* Owners go first, since any order must work. */
+void free_pair(struct pair it) {
+    plait_context_free(it.context);
+    plait_worker_free(it.a);
+    plait_worker_free(it.b);
+    plait_listener_free(it.listener);
+    plait_connection_free(it.to_a);
+    plait_connection_free(it.to_b);
+}
+
+unsigned char *pattern(size_t length) {
+    unsigned char *bytes = malloc(length);
+    for (size_t i = 0; i < length; i++) bytes[i] = (unsigned char)(i % 251);
+    return bytes;
+}
+
+bool frame_is(size_t index, const void *data, size_t length) {
+    return index < done.frame_count && done.frames[index].length == length &&
+           (length ? memcmp(done.frames[index].data, data, length) == 0 : !done.frames[index].data);
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 2);
+    transport = argv[1];
+    void (*tests[])(void) = {
+        test_killed_peer, test_fork,      test_settings, test_growth,  test_bad_input,
+        test_clients,     test_addresses, test_tags,     test_layouts, test_messages,
+        test_stream,      test_one_sided, test_cancel,   test_polling, test_descriptor,
+        test_stop};
+    size_t count = sizeof tests / sizeof *tests;
+    for (size_t i = 0; i < count; i++) {
+        done = (plait_completion){.size = sizeof done};
+        tests[i]();
+    }
+    printf("%zu tests passed on %s\n", count, transport);
+    return 0;
+}
