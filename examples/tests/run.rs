@@ -101,6 +101,18 @@ fn poll_loop() {
 }
 
 #[test]
+fn key_value() {
+    let wanted = [
+        "Norway: Oslo",
+        "Ghana: Accra",
+        "Atlantis: not found",
+        "Nepal: Kathmandu",
+        "Chile: Santiago",
+    ];
+    prints(env!("CARGO_BIN_EXE_key_value"), &wanted);
+}
+
+#[test]
 fn tokio() {
     for transport in TRANSPORTS {
         let server =

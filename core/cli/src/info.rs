@@ -86,7 +86,18 @@ fn transport_cells(transport: &Transport) -> Vec<[String; 2]> {
     let protocols = transport.protocols.iter().map(|protocol| {
         [format!("from {}", format_size(protocol.from as u64)), protocol.name.into()]
     });
-    facts.into_iter().map(|(name, value)| [name.into(), value]).chain(protocols).collect()
+    let one_sided =
+        one_sided(transport).map(|(memory, way)| [format!("{memory} regions"), way.into()]);
+    let facts = facts.into_iter().map(|(name, value)| [name.into(), value]);
+    facts.chain(protocols).chain(one_sided).collect()
+}
+
+/// How puts, gets and atomics reach each kind of region.
+fn one_sided(transport: &Transport) -> [(&'static str, &'static str); 2] {
+    const MAPPED: &str = "mapped: loads, stores and atomic instructions";
+    const SERVED: &str = "served by the progress of the target's worker";
+    let allocated = if transport.attributes.crosses_hosts { SERVED } else { MAPPED };
+    [("allocated", allocated), ("registered", SERVED)]
 }
 
 fn those_true<const N: usize>(facts: [(bool, &str); N]) -> String {
@@ -141,6 +152,7 @@ fn transport_json(transport: &Transport) -> Value {
             "remote_access": it.domain.remote_access,
         },
         "protocols": Value::from_iter(protocols),
+        "one_sided": Value::from_iter(one_sided(transport)),
     })
 }
 

@@ -62,7 +62,7 @@ pub struct Args {
     #[arg(short, long, alias = "size", value_name = "LIST", value_delimiter = ',')]
     #[arg(value_parser = repeated_size, help_heading = WHAT)]
     sizes: Vec<(usize, usize)>,
-    /// The most operations in flight [default: 32 in tests named *_bw, or else 1]
+    /// The most operations in flight [default: 32 in tests of bandwidth, or else 1]
     #[arg(short = 'O', long, value_name = "COUNT", help_heading = WHAT)]
     pub window: Option<usize>,
     /// The sender's buffers, then the receiver's if they differ
@@ -83,6 +83,12 @@ pub struct Args {
     /// Register heap memory for puts, gets and atomics, rather than let the library allocate
     #[arg(long, help_heading = WHAT)]
     pub registered: bool,
+    /// The threads on each side. Each runs every iteration, and their rates add up
+    #[arg(short = 'T', long, value_name = "COUNT", default_value_t = 1, help_heading = WHAT)]
+    pub threads: usize,
+    /// Whether the threads share a worker
+    #[arg(short = 'M', long, value_name = "MODE", default_value = "single", help_heading = WHAT)]
+    pub thread_mode: ThreadMode,
 
     /// The messages or round trips to time in each row
     #[arg(short = 'n', long, value_name = "COUNT", help_heading = HOW_LONG)]
@@ -127,11 +133,6 @@ pub struct Args {
 /// ucx_perftest's flags for what plait does in just one way. They are checked, and change nothing.
 #[derive(clap::Args)]
 struct Fixed {
-    #[arg(short = 'T', value_name = "THREADS", hide = true, value_parser = only(&["1"]))]
-    _threads: Option<String>,
-    #[arg(short = 'M', value_name = "MODE", hide = true)]
-    #[arg(value_parser = only(&["single", "serialized"]))]
-    _thread_mode: Option<String>,
     #[arg(short = 'm', value_name = "MEMORY", hide = true, value_delimiter = ',')]
     #[arg(value_parser = only(&["host"]))]
     _memory: Vec<String>,
@@ -141,6 +142,15 @@ struct Fixed {
     _error_handling: bool,
     #[arg(short = 'I', hide = true)]
     _wakeup: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum ThreadMode {
+    /// Each thread has a worker of its own
+    #[value(alias = "serialized")]
+    Single,
+    /// All threads use one thread-safe worker
+    Multi,
 }
 
 pub enum Mode<'a> {

@@ -3,8 +3,9 @@
 use super::case::Case;
 use super::catalog::Rhythm;
 use super::link::Link;
+use super::team;
 use crate::Result;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The verifying round has this many messages, or fewer if they would pass [`CHECKED_BYTES`].
 const CHECKED_MESSAGES: usize = 200;
@@ -19,15 +20,18 @@ pub enum Side {
 /// Runs an untimed round of a valid case in which every byte is checked, and sets up its buffers.
 pub type Begin = fn(&mut Link<'_>, Case, Rhythm, Side) -> Result<Box<dyn Bench>>;
 
+/// One thread's round.
+pub struct Timing {
+    pub start: Instant,
+    pub elapsed: Duration,
+    /// Only the client of a ping-pong has them.
+    pub stamps: Vec<u64>,
+}
+
 /// One side of a case.
-pub trait Bench {
-    /// Returns the time that it took. The client of a ping-pong leaves its timestamps in `stamps`.
-    fn round(
-        &mut self,
-        link: &mut Link<'_>,
-        iterations: u64,
-        stamps: &mut Vec<u64>,
-    ) -> Result<Duration>;
+pub trait Bench: Send {
+    /// Runs this many iterations on each thread.
+    fn round(&mut self, link: &mut Link<'_>, iterations: u64) -> Result<Vec<Timing>>;
 
     /// Checks what the timed rounds left in the buffers, and frees them.
     ///
@@ -38,7 +42,10 @@ pub trait Bench {
 
 pub fn begin(link: &mut Link<'_>, case: Case, side: Side) -> Result<Box<dyn Bench>> {
     let test = case.validate()?;
-    (test.begin)(link, case, test.rhythm, side)
+    match test.begin {
+        Some(begin) if case.threads == 1 && !case.shared => begin(link, case, test.rhythm, side),
+        _ => team::begin(link, case, test, side),
+    }
 }
 
 /// The iterations and the window of a verifying round.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 /// These bound what a server allocates on a client's word.
 pub const MAX_SIZE: usize = 1 << 30;
 pub const MAX_PARTS: usize = 1024;
+const MAX_THREADS: usize = 256;
 const MAX_WINDOW: usize = 1 << 16;
 const MAX_PENDING_PARTS: usize = 1 << 20;
 
@@ -39,6 +40,10 @@ pub struct Case {
     pub copy: bool,
     /// One-sided operations reach registered heap memory, not memory that the library allocates.
     pub registered: bool,
+    /// Each runs every iteration, on a connection of its own.
+    pub threads: usize,
+    /// The threads share one worker.
+    pub shared: bool,
 }
 
 impl Case {
@@ -60,8 +65,14 @@ impl Case {
             format!("a message must have 1 to {MAX_PARTS} parts")
         } else if !(1..=MAX_WINDOW).contains(&self.window) {
             format!("the window must be 1 to {MAX_WINDOW} messages")
-        } else if self.window * parts > MAX_PENDING_PARTS {
-            format!("the messages of a window may have at most {MAX_PENDING_PARTS} parts in all")
+        } else if !(1..=MAX_THREADS).contains(&self.threads) {
+            format!("-T takes 1 to {MAX_THREADS} threads")
+        } else if self.size() > MAX_SIZE / self.threads {
+            format!("the size times the threads may be at most {}", format_size(MAX_SIZE as u64))
+        } else if self.shared && test.enlist.is_none() {
+            format!("-M multi is for tag, stream and async tests, not {name}")
+        } else if self.window * parts > MAX_PENDING_PARTS / self.threads {
+            format!("the windows of all threads may have at most {MAX_PENDING_PARTS} parts")
         } else if self.header > MAX_HEADER {
             format!("a header may have at most {}", format_size(MAX_HEADER as u64))
         } else if test.family == Family::Atomic && has_parts {
@@ -70,7 +81,9 @@ impl Case {
             format!("{name} needs a size of 4 or 8 bytes, not {}", self.size())
         } else if (test.family == Family::Stream || polls_a_byte) && self.size() == 0 {
             format!("{name} needs a size of at least 1 byte")
-        } else if test.family != Family::Tag && (self.wildcard || self.unexpected) {
+        } else if !matches!(test.family, Family::Tag | Family::SyncTag)
+            && (self.wildcard || self.unexpected)
+        {
             format!("-C and -U are for tag tests, not {name}")
         } else if test.family != Family::Active && (self.header > 0 || self.copy) {
             format!("-H and -y are for active message tests, not {name}")

@@ -1,15 +1,15 @@
 //! The side that leads, keeps the time and reports.
 
-use super::bench::{self, Bench, Side};
+use super::bench::{self, Bench, Side, Timing};
 use super::case::Case;
 use super::catalog::Rhythm;
-use super::link::{CLIENT_ID, Link, Order};
+use super::link::{self, CLIENT_ID, Link, Order};
 use super::network::Route;
 use super::plan::{Budget, Plan};
 use super::report::{Measurement, Report};
 use super::samples::{Latencies, MAX_SAMPLES};
 use crate::Result;
-use plait::{ConnectOptions, Context, Path, Settings};
+use plait::{Context, Path, Settings};
 use std::time::{Duration, Instant};
 
 /// The loops read no clock to know when to stop, so a time is spent in several rounds, each sized
@@ -18,8 +18,6 @@ const ROUNDS_PER_BUDGET: u32 = 5;
 const LONGEST_ROUND: Duration = Duration::from_millis(250);
 /// A short round says little about a long one: it may have fitted into the transport's buffers.
 const MAX_GROWTH: u64 = 8;
-/// A server that is busy with another client does not answer.
-const ACCEPT_PATIENCE: Duration = Duration::from_secs(15);
 
 pub fn run(plan: &Plan, settings: &Settings, route: &Route, report: &mut Report) -> Result<()> {
     for (index, &transport) in plan.transports.iter().enumerate() {
@@ -29,15 +27,8 @@ pub fn run(plan: &Plan, settings: &Settings, route: &Route, report: &mut Report)
         }
         let context = Context::with_settings(settings)?;
         let mut worker = context.worker()?;
-        let options = ConnectOptions::default().client_id(CLIENT_ID);
-        let options = route.from.map_or(options, |from| options.local_addr(from));
-        let peer = worker.connect_with(&route.to[..], options)?;
-        let connected = worker.flush(peer);
-        let connected = worker.wait_timeout(connected, ACCEPT_PATIENCE).ok().map(drop);
-        connected
-            .map_err(|why| format!("no connection to the server at {}: {why}", route.to[0]))?;
-
-        let mut link = Link { context: &context, worker: &mut worker, peer };
+        let peer = link::connect(&mut worker, route, CLIENT_ID)?;
+        let mut link = Link { context: &context, route: Some(route), worker: &mut worker, peer };
         let again = index + 1 < plan.transports.len();
         let outcome = run_cases(&mut link, plan, transport, report);
         match outcome.and_then(|()| link.order(&Order::Close { again })) {
@@ -78,12 +69,12 @@ fn measure(link: &mut Link<'_>, plan: &Plan, case: &Case, report: &Report) -> Re
     link.order(&Order::Begin(case.clone()))?;
     let bench = bench::begin(link, case.clone(), Side::Client)?;
     let is_ping_pong = case.validate()?.rhythm == Rhythm::PingPong;
-    let mut run = Run { bench, is_ping_pong, pace: Pace::default(), stamps: Vec::new() };
+    let mut run = Run { bench, is_ping_pong, pace: Pace::default() };
     spend(link, &mut run, plan.warmup, |_| {})?;
     let measurement = spend(link, &mut run, plan.timed, |share| report.at(share))?;
+    link.order(&Order::End)?;
     // SAFETY: a round that fails ends this function.
     unsafe { run.bench.end() }?;
-    link.order(&Order::End)?;
     link.await_signal()?;
     Ok(measurement)
 }
@@ -93,7 +84,6 @@ struct Run {
     bench: Box<dyn Bench>,
     is_ping_pong: bool,
     pace: Pace,
-    stamps: Vec<u64>,
 }
 
 /// Runs rounds until the budget is used, and tells `progress` the share used after each.
@@ -103,7 +93,7 @@ fn spend(
     budget: Budget,
     progress: impl Fn(f64),
 ) -> Result<Measurement> {
-    let Run { ref mut bench, is_ping_pong, ref mut pace, ref mut stamps } = *run;
+    let Run { ref mut bench, is_ping_pong, ref mut pace } = *run;
     let latencies = is_ping_pong.then(Latencies::new);
     let mut total = Measurement { iterations: 0, elapsed: Duration::ZERO, latencies };
     let (start, mut used) = (Instant::now(), 0.0);
@@ -116,10 +106,11 @@ fn spend(
             iterations = iterations.min(MAX_SAMPLES);
         }
         link.order(&Order::Round(iterations))?;
-        let elapsed = bench.round(link, iterations, stamps)?;
+        let timings = bench.round(link, iterations)?;
         if let Some(latencies) = &mut total.latencies {
-            latencies.add(stamps, elapsed);
+            timings.iter().for_each(|timing| latencies.add(&timing.stamps, timing.elapsed));
         }
+        let elapsed = span(&timings);
         *pace = Pace { iterations, elapsed };
         total.iterations += iterations;
         total.elapsed += elapsed;
@@ -127,6 +118,13 @@ fn spend(
         progress(used.max(total.iterations as f64 / budget.iterations as f64));
     }
     Ok(total)
+}
+
+/// The time from the first thread's start to the last one's end.
+fn span(timings: &[Timing]) -> Duration {
+    let start = timings.iter().map(|timing| timing.start).min();
+    let end = timings.iter().map(|timing| timing.start + timing.elapsed).max();
+    start.zip(end).map_or(Duration::ZERO, |(start, end)| end - start)
 }
 
 /// The last round.

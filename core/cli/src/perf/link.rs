@@ -3,25 +3,34 @@
 //! Both sides know how many messages a round has, so even a wildcard receive never meets an order.
 
 use super::case::Case;
+use super::network::Route;
 use super::pages::Pages;
+use super::traffic::unusual;
 use crate::{Error, Result};
-use plait::{ActiveMessage, Buffer, Context, Delivery, Endpoint, Event, Filter, RemoteKey, Worker};
+use plait::{
+    ActiveMessage, Buffer, ConnectOptions, Context, Delivery, Endpoint, Event, Filter, RemoteKey,
+    Worker,
+};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// The client id of `plait perf`. Its last byte is the version of this conversation.
 pub const CLIENT_ID: u64 = u64::from_be_bytes(*b"pl-perf2");
+/// The client id of the further connections that a case's threads use.
+const MEMBER_ID: u64 = !CLIENT_ID;
 /// The active message by which a side that gives up says why. It may come at any time.
 pub const COMPLAINT_ID: u32 = 0;
 
 const ORDER_TAG: u64 = u64::MAX;
-const SIGNAL_TAG: u64 = u64::MAX - 1;
+pub const SIGNAL_TAG: u64 = u64::MAX - 1;
 const KEY_TAG: u64 = u64::MAX - 2;
 const MAX_KEY_BYTES: usize = 4 << 10;
 const MAX_ORDER_BYTES: usize = 16 << 10;
 const MAX_COMPLAINT_CHARS: usize = 500;
 const COMPLAINT_PATIENCE: Duration = Duration::from_secs(1);
-const CLOSE_PATIENCE: Duration = Duration::from_secs(10);
+/// A server that is busy with another client does not answer.
+const ACCEPT_PATIENCE: Duration = Duration::from_secs(15);
+pub const CLOSE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What the client tells the server to do.
 #[derive(Serialize, Deserialize)]
@@ -38,11 +47,49 @@ pub enum Order {
 
 pub struct Link<'a> {
     pub context: &'a Context,
+    /// Only the client has one.
+    pub route: Option<&'a Route>,
     pub worker: &'a mut Worker,
     pub peer: Endpoint,
 }
 
+/// Connects to the server, and waits until it has accepted.
+pub fn connect(worker: &mut Worker, route: &Route, id: u64) -> Result<Endpoint> {
+    let options = ConnectOptions::default().client_id(id);
+    let options = route.from.map_or(options, |from| options.local_addr(from));
+    let peer = worker.connect_with(&route.to[..], options)?;
+    let connected = worker.flush(peer);
+    match worker.wait_timeout(connected, ACCEPT_PATIENCE).ok() {
+        Ok(_) => Ok(peer),
+        Err(why) => Err(format!("no connection to the server at {}: {why}", route.to[0]).into()),
+    }
+}
+
 impl Link<'_> {
+    /// Makes one more connection between the two sides, with our end on another worker.
+    pub fn join(&mut self, worker: &mut Worker) -> Result<Endpoint> {
+        let Some(route) = self.route else { return self.admit(worker) };
+        let peer = connect(worker, route, MEMBER_ID)?;
+        match (worker.path(peer), self.worker.path(self.peer)) {
+            (Some(new), Some(first)) if new.transport != first.transport => {
+                Err(format!("a thread would use {}, not {}", new.transport, first.transport).into())
+            }
+            _ => Ok(peer),
+        }
+    }
+
+    fn admit(&mut self, worker: &mut Worker) -> Result<Endpoint> {
+        loop {
+            match self.worker.wait_event(Some(ACCEPT_PATIENCE))? {
+                Some(Event::Incoming(request)) if request.client_id() == MEMBER_ID => {
+                    return Ok(worker.accept(request)?);
+                }
+                Some(other) => unusual(other)?,
+                None => return Err("the client did not connect its threads".into()),
+            }
+        }
+    }
+
     pub fn order(&mut self, order: &Order) -> Result<()> {
         self.send(ORDER_TAG, serde_json::to_vec(order)?.into())
     }
@@ -85,9 +132,17 @@ impl Link<'_> {
         Ok(self.worker.wait_timeout(close, CLOSE_PATIENCE).ok().map(drop)?)
     }
 
+    /// Tells the peer why this side is about to give up.
+    pub fn complain(&mut self, error: &Error) {
+        let send =
+            self.worker.am_send(self.peer, COMPLAINT_ID, &[], printable(error), Delivery::Eager);
+        _ = self.worker.wait_timeout(send, COMPLAINT_PATIENCE);
+    }
+
     /// Closes after a failure. Returns its cause: the peer's complaint if there is one, or else
     /// `error`, which the peer is then told.
-    pub fn give_up(self, mut error: Error) -> Error {
+    pub fn give_up(mut self, mut error: Error) -> Error {
+        self.worker.progress();
         while let Some(event) = self.worker.next_event() {
             if let Event::Active(message) = event
                 && message.id() == COMPLAINT_ID
@@ -95,8 +150,7 @@ impl Link<'_> {
                 error = complaint(&message);
             }
         }
-        let text = printable(&error);
-        _ = self.worker.am_send(self.peer, COMPLAINT_ID, &[], text, Delivery::Eager);
+        self.complain(&error);
         let close = self.worker.close(self.peer);
         _ = self.worker.wait_timeout(close, COMPLAINT_PATIENCE);
         error

@@ -3,7 +3,7 @@
 //! The command line ([`args`]) becomes a [`plan`] of [`case`]s. The [`client`] describes each to
 //! the [`server`] over a [`link`], and both run the same [`mod@bench`] on it. The tests' names are in
 //! [`catalog`]. Those with messages have their loops in [`rounds`] and their calls to the worker in
-//! [`traffic`]; the others are in [`one_sided`].
+//! [`traffic`]; the others are in [`one_sided`]. A [`team`] runs them on several threads.
 
 mod args;
 mod bench;
@@ -24,6 +24,7 @@ mod rounds;
 mod samples;
 mod server;
 mod table;
+mod team;
 mod traffic;
 
 pub use args::Args;
@@ -70,7 +71,9 @@ fn serve(args: &Args, settings: Settings) -> Result<()> {
 fn run_pair(args: &Args, settings: &Settings) -> Result<()> {
     let plan = Plan::new(args, settings)?;
     let addr = network::loopback_addr(args)?;
-    let cpus = if args.no_pin { None } else { cpus::pair(&args.cpu)? };
+    // Pinned to one CPU, a side's threads would only take turns.
+    let roams = args.no_pin || (args.threads > 1 && args.cpu.is_empty());
+    let cpus = if roams { None } else { cpus::pair(&args.cpu)? };
     if args.port.is_some() && !args.loopback {
         _ = writeln!(io::stderr(), "plait: both sides run here; --server waits for a client");
     }

@@ -1,6 +1,6 @@
 //! What the client will measure: the command line with its defaults filled in.
 
-use super::args::Args;
+use super::args::{Args, ThreadMode};
 use super::case::{Case, Layout};
 use super::catalog::{self, Test};
 use crate::Result;
@@ -93,6 +93,8 @@ fn cases(args: &Args) -> Result<Vec<Case>> {
                 header: args.header.unwrap_or(0),
                 copy: args.copy,
                 registered: args.registered,
+                threads: args.threads,
+                shared: args.thread_mode == ThreadMode::Multi,
             };
             case.validate()?;
             cases.push(case);

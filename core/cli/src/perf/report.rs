@@ -18,12 +18,14 @@ use std::time::Duration;
 const STDOUT: &str = "-";
 const STEPS_PER_ROW: u64 = 100;
 /// The fields of a [`Row`]. The rate comes last, where scripts find ucx_perftest's.
-const CSV_COLUMNS: [&str; 12] = [
+const CSV_COLUMNS: [&str; 14] = [
     "test",
     "transport",
     "size",
     "window",
     "iterations",
+    "threads",
+    "shared",
     "latency_median_us",
     "latency_p99_us",
     "latency_mean_us",
@@ -111,7 +113,8 @@ impl Report {
     ) -> Result<()> {
         let Measurement { iterations, elapsed, latencies } = result;
         let messages = *iterations as f64 * if latencies.is_some() { 2.0 } else { 1.0 };
-        let rate = messages / elapsed.as_secs_f64();
+        let thread_rate = messages / elapsed.as_secs_f64();
+        let rate = thread_rate * case.threads as f64;
         let percentile = |rank| latencies.as_ref().map(|all| all.percentile_us(rank));
         let row = Row {
             test: case.test.clone(),
@@ -119,9 +122,11 @@ impl Report {
             size: case.size(),
             window: case.window,
             iterations: *iterations,
+            threads: case.threads,
+            shared: case.shared,
             latency_median_us: percentile(50.0),
             latency_p99_us: percentile(99.0),
-            latency_mean_us: (1e12 / rate).round() / 1e6,
+            latency_mean_us: (1e12 / thread_rate).round() / 1e6,
             percentile_rank: self.rank,
             latency_percentile_us: percentile(self.rank),
             bytes_per_second: (rate * case.size() as f64).round(),

@@ -1,22 +1,21 @@
 //! The timed loops of the tests that carry messages, as both sides run them.
 
-use super::bench::{Bench, Side, checked_messages};
+use super::bench::{Bench, Side, Timing, checked_messages};
 use super::case::{Case, Layout};
 use super::catalog::Rhythm;
 use super::link::Link;
 use super::memory::{Checked, Memory, Scattered, Shared};
-use super::samples::{make_room, ticks};
+use super::samples::{room_for_stamps, ticks};
 use super::traffic::{Kind, Traffic};
 use crate::Result;
 use std::marker::PhantomData;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 struct Round<'a> {
     case: &'a Case,
     rhythm: Rhythm,
     side: Side,
     iterations: u64,
-    stamps: &'a mut Vec<u64>,
 }
 
 struct Messages<K> {
@@ -36,27 +35,23 @@ pub fn begin<K: Kind>(
 ) -> Result<Box<dyn Bench>> {
     let (iterations, window) = checked_messages(&case);
     let checked = Case { copy: true, window, ..case.clone() };
-    let round = Round { case: &checked, rhythm, side, iterations, stamps: &mut Vec::new() };
+    let round = Round { case: &checked, rhythm, side, iterations };
     run_on::<K, dyn Memory>(link, round, &mut Checked::new(&checked))?;
     let memory = Scattered::new(&case, Shared::heap(case.size())?);
     Ok(Box::new(Messages::<K> { case, rhythm, side, memory, has_run: false, kind: PhantomData }))
 }
 
 impl<K: Kind> Bench for Messages<K> {
-    fn round(
-        &mut self,
-        link: &mut Link<'_>,
-        iterations: u64,
-        stamps: &mut Vec<u64>,
-    ) -> Result<Duration> {
+    fn round(&mut self, link: &mut Link<'_>, iterations: u64) -> Result<Vec<Timing>> {
         let Self { ref case, rhythm, side, ref mut memory, .. } = *self;
-        let round = Round { case, rhythm, side, iterations, stamps };
+        let round = Round { case, rhythm, side, iterations };
         self.has_run |= iterations > 0;
         // The usual buffers get loops of their own, with no indirect calls.
         match (case.send_layout, case.receive_layout) {
             (Layout::Contig, Layout::Contig) => run_on::<K, _>(link, round, &mut memory.shared),
             _ => run_on::<K, dyn Memory>(link, round, memory),
         }
+        .map(|timing| vec![timing])
     }
 
     unsafe fn end(self: Box<Self>) -> Result<()> {
@@ -70,18 +65,17 @@ fn run_on<K: Kind, M: Memory + ?Sized>(
     link: &mut Link<'_>,
     round: Round<'_>,
     memory: &mut M,
-) -> Result<Duration> {
-    let Round { case, rhythm, side, iterations, stamps } = round;
-    if (side, rhythm) == (Side::Client, Rhythm::PingPong) {
-        make_room(stamps, iterations);
-    }
+) -> Result<Timing> {
+    let Round { case, rhythm, side, iterations } = round;
+    let is_ping = (side, rhythm) == (Side::Client, Rhythm::PingPong);
+    let mut stamps = if is_ping { room_for_stamps(iterations) } else { Vec::new() };
     // The server signals when it is ready, and when it has everything.
     let meet = if side == Side::Client { Link::await_signal } else { Link::signal };
     meet(link)?;
     let mut traffic = Traffic::new(link, case, memory, iterations)?;
     let start = Instant::now();
     match (side, rhythm) {
-        (Side::Client, Rhythm::PingPong) => ping::<K, M>(&mut traffic, case.window, stamps),
+        (Side::Client, Rhythm::PingPong) => ping::<K, M>(&mut traffic, case.window, &mut stamps),
         (Side::Server, Rhythm::PingPong) => pong::<K, M>(&mut traffic, case.window, iterations),
         (Side::Client, Rhythm::OneWay) => flood::<K, M>(&mut traffic, case.window, iterations),
         (Side::Server, Rhythm::OneWay) => drain::<K, M>(&mut traffic, case.window, iterations),
@@ -89,7 +83,7 @@ fn run_on<K: Kind, M: Memory + ?Sized>(
     let own_time = start.elapsed();
     traffic.settle::<K>()?;
     meet(link)?;
-    Ok(if rhythm == Rhythm::PingPong { own_time } else { start.elapsed() })
+    Ok(Timing { start, elapsed: if is_ping { own_time } else { start.elapsed() }, stamps })
 }
 
 /// Runs a round trip for each of the `stamps` but the first and the last.

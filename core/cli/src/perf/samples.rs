@@ -16,10 +16,10 @@ pub fn ticks() -> u64 {
     return plait_base::clock::now();
 }
 
-/// Sizes `stamps` for a round: one for each round trip, its start and its end.
-pub fn make_room(stamps: &mut Vec<u64>, iterations: u64) {
+/// The stamps of a round: one for each round trip, its start and its end.
+pub fn room_for_stamps(iterations: u64) -> Vec<u64> {
     // Not zeroes, whose pages would first be touched inside the loop.
-    stamps.resize(iterations as usize + 2, 1);
+    vec![1; iterations as usize + 2]
 }
 
 /// One-way times, kept in picoseconds.

@@ -34,7 +34,8 @@ impl Server {
         let mut deadline = None;
         loop {
             let peer = self.accept(deadline)?;
-            let mut link = Link { context: &self.context, worker: &mut self.worker, peer };
+            let mut link =
+                Link { context: &self.context, route: None, worker: &mut self.worker, peer };
             match obey(&mut link) {
                 Err(error) => return Err(link.give_up(error)),
                 Ok(false) => return link.close(),
@@ -66,7 +67,7 @@ fn obey(link: &mut Link<'_>) -> Result<bool> {
         current = match (link.next_order()?, current) {
             (Order::Begin(case), None) => Some(bench::begin(link, case, Side::Server)?),
             (Order::Round(iterations), Some(mut bench)) => {
-                bench.round(link, iterations, &mut Vec::new())?;
+                bench.round(link, iterations)?;
                 Some(bench)
             }
             (Order::End, Some(bench)) => {

@@ -11,11 +11,14 @@ pub struct Row {
     pub transport: &'static str,
     pub size: usize,
     pub window: usize,
+    /// Those of one thread.
     pub iterations: u64,
+    pub threads: usize,
+    pub shared: bool,
     /// Bandwidth tests time no single message, so they have no percentiles.
     pub latency_median_us: Option<f64>,
     pub latency_p99_us: Option<f64>,
-    /// The whole time, divided by the messages in both directions.
+    /// The whole time, divided by one thread's messages in both directions.
     pub latency_mean_us: f64,
     pub percentile_rank: f64,
     pub latency_percentile_us: Option<f64>,
@@ -76,6 +79,7 @@ impl Table {
             Some(right("size", 9, &format_size(row.size as u64))),
             detail(right("window", 6, &count(row.window as u64))),
             detail(right("iterations", 11, &count(row.iterations))),
+            (row.threads > 1).then(|| right("threads", 7, &row.threads.to_string())),
             Some(time("median", latency.latency_median_us)),
             Some(time("p99", latency.latency_p99_us)),
             self.extra_rank.map(|rank| time(&format!("p{rank}"), latency.latency_percentile_us)),

@@ -9,14 +9,14 @@ use super::pattern::Pattern;
 use crate::{Error, Result};
 use plait::{Buffer, Completion, Delivery, Endpoint, Event, Filter, Message, Op, Worker};
 
-const DATA_TAG: u64 = 0x1337;
+pub const DATA_TAG: u64 = 0x1337;
 const DATA_ID: u32 = COMPLAINT_ID + 1;
 const HEADER_PATTERN: Pattern = Pattern(u64::MAX - 1);
 /// The user data of a pending send. Receives have none, which saves a call on the busier side.
 const SEND: u64 = 1;
 
 /// A way to carry a message.
-pub trait Kind: 'static {
+pub trait Kind: Send + 'static {
     fn send(worker: &mut Worker, to: Endpoint, header: &[u8], data: Buffer) -> Op;
 
     /// Whether a message needs a receive to be posted. If not, it comes as an event.
@@ -236,7 +236,7 @@ impl<M: Memory + ?Sized> Tally<'_, M> {
 }
 
 #[cold]
-fn wrong_length(len: usize, size: usize) -> Error {
+pub fn wrong_length(len: usize, size: usize) -> Error {
     format!("a message has {len} bytes instead of {size}").into()
 }
 

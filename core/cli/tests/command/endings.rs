@@ -31,9 +31,19 @@ fn child_of(parent: &Running) -> Pid {
 #[test]
 fn a_killed_side_gives_the_other_an_error() {
     for transport in ["shm", "tcp"] {
-        for test in
-            ["tag_lat", "tag_bw", "tag_lat -U", "stream_bw", "am_lat", "put_lat", "put_bw", "fadd"]
-        {
+        for test in [
+            "tag_lat",
+            "tag_bw",
+            "tag_lat -U",
+            "stream_bw",
+            "am_lat",
+            "put_lat",
+            "put_bw",
+            "fadd",
+            "tag_bw -T 2",
+            "tag_lat -T 2 -M multi",
+            "async_lat",
+        ] {
             for kills_server in [true, false] {
                 let (server, addr) = Running::server("perf --server --bind 127.0.0.1:0");
                 let client = busy_client(&format!("{addr} -x {transport} -t {test}"));

@@ -14,6 +14,7 @@ fn the_text_has_every_section() {
         "cost estimates",
         "memory domain",
         "from 0 B",
+        "allocated regions",
         "transports = tcp (PLAIT_TRANSPORTS)\n      The transports that may be used.",
     ] {
         assert!(text.contains(expected), "no {expected:?} in:\n{text}");
@@ -37,6 +38,11 @@ fn the_json_follows_the_settings() {
     assert_eq!(tcp["capabilities"]["crosses_hosts"], true);
     assert_eq!(tcp["domain"]["memory_types"], json!(["host"]));
     assert!(tcp["limits"]["max_frame"].is_u64() && tcp["costs"]["latency_ns"].is_u64());
+    let way = |transport, memory| named("transports", transport)["one_sided"][memory].to_string();
+    assert!(
+        way("shm", "allocated").contains("mapped") && way("shm", "registered").contains("served")
+    );
+    assert!(way("tcp", "allocated").contains("served"));
     let protocols = tcp["protocols"].as_array().unwrap();
     assert_eq!(field(protocols, "from"), json!([0, 4096]));
     assert_eq!(field(protocols, "below"), json!([4096, null]));

@@ -8,3 +8,4 @@ mod one_sided;
 mod remote;
 mod run;
 mod support;
+mod threads;

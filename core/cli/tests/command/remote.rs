@@ -70,7 +70,7 @@ fn begin(name: &str, value: Value) -> String {
     let mut case = json!({
         "test": "tag_bw", "parts": [8], "send_layout": "Contig", "receive_layout": "Contig",
         "window": 1, "wildcard": false, "unexpected": false, "header": 0, "copy": false,
-        "registered": false,
+        "registered": false, "threads": 1, "shared": false,
     });
     case[name] = value;
     json!({ "Begin": case }).to_string()
@@ -83,6 +83,7 @@ fn the_server_checks_its_orders() {
         (begin("parts", json!([u64::MAX, 2])), "at most 1 GiB"),
         (begin("parts", json!([])), "1 to 1024 parts"),
         (begin("window", json!(0)), "the window must be"),
+        (begin("threads", json!(0)), "1 to 256 threads"),
         (begin("header", json!(1 << 20)), "a header may have"),
         (begin("test", json!("other")), "is unknown"),
         (json!({ "Round": 5 }).to_string(), "out of sequence"),

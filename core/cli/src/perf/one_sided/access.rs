@@ -21,7 +21,7 @@ pub enum Effect {
 }
 
 /// A way to reach the peer's region.
-pub trait Access: 'static {
+pub trait Access: Send + 'static {
     const EFFECT: Effect;
 
     /// Starts the operation that `earlier` ones came before.
@@ -29,7 +29,7 @@ pub trait Access: 'static {
 }
 
 /// The word of an atomic.
-pub trait Word: plait::Word + 'static {
+pub trait Word: plait::Word + Send + 'static {
     fn wrapping(count: u64) -> Self;
 }
 

@@ -8,21 +8,21 @@ mod loops;
 
 pub use access::{Add, CompareSwap, FetchAdd, Get, Put, Swap};
 
-use super::bench::{Bench, Side, checked_messages};
+use super::bench::{Bench, Side, Timing, checked_messages};
 use super::case::{Case, Layout};
 use super::catalog::Rhythm;
 use super::link::Link;
 use super::memory::{Checked, Memory, Scattered, Shared, in_message};
 use super::pages::Pages;
 use super::pattern::Pattern;
-use super::samples::make_room;
+use super::samples::room_for_stamps;
 use crate::Result;
 use access::{Access, Effect, Origin};
 use loops::Turns;
 use plait::RemoteKey;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 struct OneSided<A> {
     role: Role,
@@ -123,25 +123,19 @@ fn verify<A: Access>(link: &mut Link<'_>, role: &Role) -> Result<()> {
 }
 
 impl<A: Access> Bench for OneSided<A> {
-    fn round(
-        &mut self,
-        link: &mut Link<'_>,
-        iterations: u64,
-        stamps: &mut Vec<u64>,
-    ) -> Result<Duration> {
+    fn round(&mut self, link: &mut Link<'_>, iterations: u64) -> Result<Vec<Timing>> {
         let Self { role, memory, key, count, fetched, .. } = self;
         let numbers = *count..count.checked_add(iterations).ok_or("too many iterations")?;
         *count = numbers.end;
         let turns = (role.rhythm == Rhythm::PingPong).then(|| {
-            if role.side == Side::Client {
-                make_room(stamps, iterations);
-            }
             // SAFETY: a valid ping-pong has a size, and its buffers live until `end`.
             unsafe { Turns::new::<A>(&memory.shared) }
         });
+        let is_ping = turns.is_some() && role.side == Side::Client;
+        let stamps = if is_ping { room_for_stamps(iterations) } else { Vec::new() };
         role.meet(link)?;
-        let (elapsed, sum) = match (role.case.send_layout, role.case.receive_layout) {
-            _ if !role.is_origin() => (Duration::ZERO, 0),
+        let (timing, sum) = match (role.case.send_layout, role.case.receive_layout) {
+            _ if !role.is_origin() => return role.meet(link).map(|()| Vec::new()),
             (Layout::Contig, Layout::Contig) => {
                 let origin = Origin::new(link, key, &mut memory.shared);
                 run::<A, _>(origin, role, turns, numbers, stamps)?
@@ -153,7 +147,7 @@ impl<A: Access> Bench for OneSided<A> {
         };
         *fetched = fetched.wrapping_add(sum);
         role.meet(link)?;
-        Ok(elapsed)
+        Ok(vec![timing])
     }
 
     unsafe fn end(self: Box<Self>) -> Result<()> {
@@ -187,13 +181,13 @@ fn run<A: Access, M: Memory + ?Sized>(
     role: &Role,
     turns: Option<Turns>,
     numbers: Range<u64>,
-    stamps: &mut [u64],
-) -> Result<(Duration, u64)> {
+    mut stamps: Vec<u64>,
+) -> Result<(Timing, u64)> {
     let (size, window) = (role.case.size(), role.case.window);
     let start = Instant::now();
     match (turns, role.side) {
         (Some(turns), Side::Client) => {
-            loops::ping::<A, M>(&mut origin, turns, window, numbers, stamps)
+            loops::ping::<A, M>(&mut origin, turns, window, numbers, &mut stamps)
         }
         (Some(turns), Side::Server) => loops::pong::<A, M>(&mut origin, turns, window, numbers),
         (None, _) => loops::flood::<A, M>(&mut origin, size, window, numbers),
@@ -201,7 +195,8 @@ fn run<A: Access, M: Memory + ?Sized>(
     let own_time = start.elapsed();
     origin.flush::<A>()?;
     // The last answer of a ping-pong has shown what the flush does.
-    Ok((if turns.is_some() { own_time } else { start.elapsed() }, origin.fetched))
+    let elapsed = if turns.is_some() { own_time } else { start.elapsed() };
+    Ok((Timing { start, elapsed, stamps }, origin.fetched))
 }
 
 fn word(bytes: &[u8]) -> u64 {
