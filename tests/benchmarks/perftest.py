@@ -1,18 +1,21 @@
-"""Times one run of a program that takes ucx_perftest's flags, for the comparisons beside UCX."""
+"""What the comparisons beside UCX share: timing a run, and judging rows of runs."""
 
 import argparse
 import itertools
 import os
 import re
+import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 TOOLS = Path(__file__).resolve().parent.parent / "tools"
 KIB, MIB = 1 << 10, 1 << 20
 PORTS = itertools.count(21000)
+TUNED_TARGET = 0.95  # level, within noise: tuned UCX is near the hardware's limit on some rows
 
 
 @dataclass(frozen=True)
@@ -21,13 +24,17 @@ class Row:
     test: str
     size: int
     iterations: int
-    target: float  # the speed-up over UCX's defaults
+    target: float | None = None  # the speed-up over UCX's defaults
     tuning: dict[str, str] | None = None  # settings with which UCX is faster
     flags: str = ""
 
     @property
     def name(self) -> str:
         return f"{self.transport} {self.test} {self.size} {self.flags}".strip()
+
+
+# Gives the microseconds of one run of a row: on plait, or on UCX with some settings.
+Timer = Callable[[Row, bool, dict[str, str]], float]
 
 
 class RunFailed(Exception):
@@ -83,6 +90,55 @@ def microseconds(program: list[str], row: Row, settings: dict[str, str], flags: 
         raise RunFailed(f"the data of {program[0]} did not travel by {row.transport}")
     # From the rate column: the latency column rounds to whole nanoseconds.
     return 1e6 / float(client.stdout.strip().splitlines()[-1].split(",")[-1])
+
+
+def judge(row: Row, rounds: int, time: Timer) -> tuple[list[str], bool]:
+    """A row's cells, and whether it meets its targets. A speed-up is a median of ratios."""
+    ours, theirs, tuned = [], [], []
+    for _ in range(rounds):
+        theirs.append(time(row, False, {}))
+        ours.append(time(row, True, {}))
+        if row.tuning:
+            tuned.append(time(row, False, row.tuning))
+
+    def gains(times: list[float]) -> list[float]:
+        return [time / our_time for time, our_time in zip(times, ours, strict=True)]
+
+    def verdict(times: list[float], target: float | None) -> str:
+        gain = statistics.median(gains(times))
+        return f"{gain:.2f}x" if gain >= (target or 0) else f"**{gain:.2f}x**"
+
+    cells = [
+        *(f"{float(f'{statistics.median(times):.3g}'):g}" for times in (ours, theirs)),
+        verdict(theirs, row.target),
+        f"{min(gains(theirs)):.2f} to {max(gains(theirs)):.2f}",
+        f"{row.target:g}x" if row.target else "",
+        verdict(tuned, TUNED_TARGET) if tuned else "",
+    ]
+    return cells, not any("*" in cell for cell in cells)
+
+
+def compare(rows: list[Row], rounds: int, time: Timer) -> int:
+    """Prints a Markdown table, in which a short figure is bold. Gives the exit status."""
+    heads = ["plait, µs", "UCX, µs", "speed-up", "rounds' range", "target", "over tuned"]
+    heads = heads[: 4 + any(row.target for row in rows) + any(row.tuning for row in rows)]
+
+    def line(name: str, cells: list[str]) -> None:
+        padded = (cell.rjust(len(head)) for cell, head in zip(cells, heads, strict=False))
+        print(f"| {name:23} | {' | '.join(padded)} |", flush=True)
+
+    line("row", heads)
+    line("---", ["---:"] * len(heads))
+    short = 0
+    for row in rows:
+        try:
+            cells, met = judge(row, rounds, time)
+        except RunFailed as error:
+            cells, met = [f"failed: {error}"], False
+        line(row.name, cells)
+        short += not met
+    print(f"\n{short} of {len(rows)} rows failed or fell short, in {rounds} rounds")
+    return int(short > 0)
 
 
 def arguments(about: str | None, subject: str, rounds: int) -> argparse.Namespace:

@@ -1,24 +1,23 @@
 #!/usr/bin/env python3
-"""Run an Open MPI ping-pong with heap buffers on UCX and on plait's libucp, and print the speed-ups.
+"""Run an Open MPI ping-pong with heap buffers on UCX and on plait's libucp, and compare them.
 
-A speed-up is the median over the rounds of UCX's time divided by plait's. The rows have no targets.
-Keep both cores idle while it runs.
+Times are one way. The rows have no targets. Keep both cores idle while it runs.
 """
 
-import statistics
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
-from perftest import KIB, MIB, Row, arguments, chosen, enter_loopback, environment
+from perftest import KIB, MIB, Row, RunFailed, arguments, chosen, compare, enter_loopback, environment
 
 ROWS = [
-    Row("shm", "ping_pong", 8, 500_000, 0),
-    Row("shm", "ping_pong", 8 * KIB, 50_000, 0),
-    Row("shm", "ping_pong", MIB, 1_500, 0),
-    Row("tcp", "ping_pong", 8, 20_000, 0),
-    Row("tcp", "ping_pong", 8 * KIB, 10_000, 0),
-    Row("tcp", "ping_pong", MIB, 300, 0),
+    Row("shm", "ping_pong", 8, 500_000),
+    Row("shm", "ping_pong", 8 * KIB, 50_000),
+    Row("shm", "ping_pong", MIB, 1_500),
+    Row("tcp", "ping_pong", 8, 20_000),
+    Row("tcp", "ping_pong", 8 * KIB, 10_000),
+    Row("tcp", "ping_pong", MIB, 300),
 ]
 ON_UCX = (
     "-n 2 --allow-run-as-root --map-by hwthread --bind-to hwthread --mca pml ucx --mca btl self"
@@ -34,27 +33,23 @@ def microseconds(prefix: Path, program: Path, row: Row, library: Path | None) ->
     env = environment(row.transport)
     run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60, check=False)
     if run.returncode or (f"by {row.transport}" in run.stderr) != bool(library):
-        raise SystemExit(f"{row.name} failed, or took another library or transport: {run.stderr}")
+        raise RunFailed(f"mpirun failed, or took another library or transport: {run.stderr}")
     return float(run.stdout)
 
 
-def main() -> None:
+def main() -> int:
     args = arguments(__doc__, "libucp.so", rounds=9)
     rows, prefix = chosen(ROWS, args.only), enter_loopback()
     with tempfile.TemporaryDirectory() as folder:
         program, source = Path(folder) / "ping_pong", Path(__file__).with_name("ping_pong.c")
         flags = f"-O2 -Wall -Werror -I{prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib -lmpi"
         subprocess.run(["cc", source, "-o", program, *flags.split()], check=True)
-        print(f"{'us one way':24}{'plait':>10}{'UCX':>10}{'gain':>9}")
-        for row in rows:
-            runs = [
-                [microseconds(prefix, program, row, it) for it in (args.subject.resolve(), None)]
-                for _ in range(args.rounds)
-            ]
-            ours, theirs = (statistics.median(side) for side in zip(*runs, strict=True))
-            gain = statistics.median(ucx / plait for plait, ucx in runs)
-            print(f"{row.name:24}{ours:10.3f}{theirs:10.3f}{gain:8.2f}x", flush=True)
+
+        def time(row: Row, on_plait: bool, _settings: dict[str, str]) -> float:
+            return microseconds(prefix, program, row, args.subject.resolve() if on_plait else None)
+
+        return compare(rows, args.rounds, time)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -2,17 +2,12 @@
 """Run UCX's own ucx_perftest on UCX and on plait's libucp, and print the speed-ups.
 
 Every row is run in turn on UCX's defaults, on UCX tuned for that row (where tuning helps), and on
-plait's defaults. A speed-up is the median over the rounds of UCX's time per operation divided by
-plait's. Exits with 1 if a row falls short of its target. Keep both cores idle while it runs.
+plait's defaults. Exits with 1 if a row falls short of its target. Keep both cores idle while it runs.
 """
 
-import statistics
 import sys
-from pathlib import Path
 
-from perftest import KIB, MIB, Row, RunFailed, arguments, chosen, enter_loopback, microseconds
-
-TUNED_TARGET = 0.95  # level, within noise: tuned UCX is near the hardware's limit on some rows
+from perftest import KIB, MIB, Row, arguments, chosen, compare, enter_loopback, microseconds
 
 TWO_COPY = {"UCX_TLS": "posix,self", "UCX_RNDV_THRESH": "inf"}
 BIG_SEGMENTS = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
@@ -47,41 +42,16 @@ ROWS = [
 ]
 
 
-def judge(perftest: Path, library: Path, row: Row, rounds: int) -> bool:
-    sides = {"ucx": {}, "ours": {"LD_PRELOAD": str(library)}}
-    if row.tuning:
-        sides["tuned"] = row.tuning
-    try:
-        runs = [
-            {side: microseconds([str(perftest)], row, env) for side, env in sides.items()}
-            for _ in range(rounds)
-        ]
-    except RunFailed as error:
-        print(f"{row.name:24} failed: {error}", flush=True)
-        return False
-    took = {side: statistics.median(run[side] for run in runs) for side in sides}
-    gain = {side: statistics.median(run[side] / run["ours"] for run in runs) for side in sides}
-    met = gain["ucx"] >= row.target and gain.get("tuned", TUNED_TARGET) >= TUNED_TARGET
-    tuned = f"{took['tuned']:10.3f}{gain['tuned']:8.2f}x" if row.tuning else " " * 19
-    print(
-        f"{row.name:24}{took['ours']:10.3f}{took['ucx']:10.3f}{gain['ucx']:8.2f}x"
-        f"{row.target:7.2f}x{tuned}{'' if met else '  short'}",
-        flush=True,
-    )
-    return met
-
-
 def main() -> int:
     args = arguments(__doc__, "libucp.so", rounds=9)
     rows = chosen(ROWS, args.only)
-    perftest = enter_loopback() / "bin/ucx_perftest"
-    print(
-        f"{'us per operation':24}{'plait':>10}{'UCX':>10}{'gain':>9}{'target':>8}"
-        f"{'tuned':>10}{'gain':>9}"
-    )
-    met = sum(judge(perftest, args.subject.resolve(), row, args.rounds) for row in rows)
-    print(f"{met} of {len(rows)} rows meet their target")
-    return int(met < len(rows))
+    perftest = [str(enter_loopback() / "bin/ucx_perftest")]
+    preload = {"LD_PRELOAD": str(args.subject.resolve())}
+
+    def time(row: Row, on_plait: bool, settings: dict[str, str]) -> float:
+        return microseconds(perftest, row, preload if on_plait else settings)
+
+    return compare(rows, args.rounds, time)
 
 
 if __name__ == "__main__":
