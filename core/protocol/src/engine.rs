@@ -3,6 +3,7 @@
 mod handing;
 mod one_sided;
 mod sharing;
+mod shortcuts;
 
 use crate::matching::Holder;
 use crate::outlet::Outlet;
@@ -323,6 +324,33 @@ impl Engine {
         let why = error!(Canceled, "the operation was cancelled");
         cancel::cancel_any(&mut self.shared, &mut self.peers, slot, why);
         Ok(())
+    }
+
+    /// Cancels a request and takes its completion, if the peer need not be asked and the operation
+    /// has had no effect.
+    pub fn take_back(&mut self, id: RequestId) -> Option<Completion> {
+        let request = &self.shared.requests[self.shared.requests.slot(id).ok()?];
+        let is_untouched = match request.state {
+            State::Queued(Flow::Stream) | State::Accessing | State::Reading { .. } => {
+                request.len == 0
+            }
+            State::Queued(_) | State::Posted | State::Asking => true,
+            State::Confirming | State::Flushing | State::Gathering => true,
+            _ => false,
+        };
+        if is_untouched {
+            self.cancel(id).ok()?;
+        }
+        self.take(id).ok()?
+    }
+
+    /// Cancels every receive and get that has yet to be given its bytes.
+    pub fn cancel_receives(&mut self) {
+        let waiting =
+            |state| matches!(state, State::Posted | State::Reading { .. } | State::Asking);
+        for id in self.shared.requests.ids_where(waiting) {
+            _ = self.cancel(id);
+        }
     }
 
     /// Sets or clears the time at which a request is cancelled.

@@ -95,6 +95,11 @@ impl<S> Default for Stack<S> {
 
 impl<S: Copy> Stack<S> {
     #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    #[inline(always)]
     pub fn push(&mut self, table: &mut impl Table<S, 0>, slot: S) {
         table.links(slot).next = self.0.replace(slot);
     }

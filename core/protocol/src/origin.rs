@@ -69,6 +69,8 @@ pub struct Origin {
     /// A mapped region was changed since the last flush.
     pub touched: bool,
     pub neighbour: Option<Neighbour>,
+    /// A send waits behind a fence.
+    pub holds_sends: bool,
 
     pub queue: VecDeque<Queued>,
     pub queued_fences: usize,
@@ -100,6 +102,21 @@ impl Origin {
     #[inline]
     pub fn is_quiet(&self) -> bool {
         self.queue.is_empty() && self.awaited.is_empty() && !self.unsynced && self.refusal.is_none()
+    }
+
+    /// The order of the oldest operation that a message sent now might overtake. The target does
+    /// puts and atomics as they arrive, but reads for a get only when its lane has room.
+    #[inline]
+    pub fn oldest(&self) -> Option<u64> {
+        self.awaited.front().map(|it| it.order).or_else(|| self.queue.front().map(|it| it.order))
+    }
+
+    /// Whether the send with this order must wait, given that of the last fence.
+    #[inline]
+    pub fn holds(&mut self, order: u64, fenced_at: u64) -> bool {
+        let held = self.oldest().is_some_and(|oldest| oldest < order.min(fenced_at));
+        self.holds_sends |= held;
+        held
     }
 
     /// Gives the next operation its number.

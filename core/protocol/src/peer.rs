@@ -13,7 +13,7 @@ use crate::steps::eager::Partial;
 use crate::steps::serve::Target;
 use crate::steps::stream::Unread;
 use crate::steps::supply::{Outbound, SHARES};
-use crate::wire::Flow;
+use crate::wire::{Flow, MAX_EAGER};
 use plait_base::Error;
 use plait_base::slab::Slab;
 use plait_transport::{Span, Ticket};
@@ -52,6 +52,8 @@ pub struct Peer {
     pub hot: bool,
     pub last_active: u64,
     pub poll_ns: u64,
+    /// The last poll of its lane found nothing.
+    pub was_quiet: bool,
     /// There may be work that waits for nothing.
     pub again: bool,
     /// An event refers to bodies in the lane, which must not be released yet.
@@ -101,6 +103,8 @@ pub struct Inbox {
     /// Transfers whose second part we copy ourselves.
     pub reading: VecDeque<u64>,
     pub chooser: Option<Box<Chooser>>,
+    /// The last transfer for which that chose frames.
+    pub last_framed: Option<u64>,
 }
 
 impl Inbox {
@@ -143,6 +147,7 @@ impl Peer {
             hot: false,
             last_active: 0,
             poll_ns: 0,
+            was_quiet: false,
             again: false,
             lending: false,
             plan,
@@ -171,6 +176,7 @@ impl Peer {
                 transfers: Transfers::with_hasher(Seeded(seed)),
                 reading: VecDeque::new(),
                 chooser: None,
+                last_framed: None,
             },
             origin: Origin::default(),
             target: Target::default(),
@@ -189,7 +195,7 @@ impl Peer {
         self.origin.neighbour = self.outlet.lane.neighbour();
         self.again = true;
         if self.ending.stopped.is_none() {
-            self.outbox.eager_below = self.plan.rendezvous_from;
+            self.outbox.eager_below = self.plan.rendezvous_from.min(MAX_EAGER);
         }
     }
 

@@ -206,6 +206,12 @@ impl Requests {
         slot(0)
     }
 
+    /// Whether a request can start with no allocation.
+    #[inline(always)]
+    pub fn has_vacant(&self) -> bool {
+        !self.vacant.is_empty()
+    }
+
     /// Starts a request, with a length and a tag of zero.
     #[inline(always)]
     pub fn start(&mut self, state: State, endpoint: Option<Endpoint>, buffer: Buffer) -> Slot {
@@ -231,6 +237,12 @@ impl Requests {
         Slot(unsafe { self.pages[page].0.byte_add(number * self.stride) })
     }
 
+    /// The requests in some states.
+    pub fn ids_where(&self, wanted: impl Fn(State) -> bool) -> Vec<RequestId> {
+        let slots = (0..self.pages.len() * PAGE_REQUESTS).map(|it| self.numbered(it as u32));
+        slots.filter(|&slot| wanted(self[slot].state)).map(|slot| self.id(slot)).collect()
+    }
+
     /// Starts to load the request with this number.
     #[inline(always)]
     pub fn prefetch(&self, number: u32) {
@@ -252,6 +264,14 @@ impl Requests {
     /// The front end's bytes: zero at first, and never touched by the engine.
     pub fn tail(&self, slot: Slot) -> *mut u8 {
         slot.0.as_ptr().cast::<u8>().wrapping_add(Self::TAIL_OFFSET)
+    }
+
+    /// # Safety
+    /// `tail` must be that of a request in this table.
+    #[inline(always)]
+    pub unsafe fn of_tail(&self, tail: *mut u8) -> Slot {
+        // SAFETY: the caller vouches that a request lies there.
+        Slot(unsafe { NonNull::new_unchecked(tail.sub(Self::TAIL_OFFSET).cast()) })
     }
 
     /// Completes a request that is in no list, with the error and length that it holds.

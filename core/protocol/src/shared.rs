@@ -16,6 +16,7 @@ use plait_transport::AnyLane;
 use std::collections::VecDeque;
 
 /// Something other than a completion that the program has yet to see.
+#[repr(u64)] // a tag of its own is quicker to test than one hidden in a field
 pub enum Pending {
     Active(Arrival),
     Closed(Endpoint),
@@ -33,8 +34,8 @@ pub struct Shared {
     pub notices: VecDeque<Pending>,
     /// How many notices refer to bodies in lanes.
     pub lent: usize,
-    /// The active message that the program saw last.
-    pub shown: Option<Arrival>,
+    /// The first notice is an active message that the program has seen, and may still be reading.
+    pub shown: bool,
     /// Shut lanes whose bodies may still be lent.
     pub graveyard: Vec<AnyLane>,
     /// A receive whose message was withdrawn. It is posted again before any other frame is read.
@@ -44,6 +45,8 @@ pub struct Shared {
     pub visitor: Visitor,
     /// How many fences the program has made.
     pub fences: u64,
+    /// The place of the last one among the operations. Zero before the first.
+    pub fenced_at: u64,
     pub clock: Box<dyn Fn() -> Nanos>,
     pub cancel_grace: Nanos,
     order: u64,
@@ -62,12 +65,13 @@ impl Shared {
             schedule: Schedule::default(),
             notices: VecDeque::new(),
             lent: 0,
-            shown: None,
+            shown: false,
             graveyard: Vec::new(),
             repost: None,
             dials: VecDeque::new(),
             visitor: Visitor::new(regions, seed),
             fences: 0,
+            fenced_at: 0,
             clock,
             cancel_grace: clock::nanos(values.cancel_grace),
             order: 0,
@@ -93,39 +97,57 @@ impl Shared {
 
     /// Sends a control frame, and sees to it that it leaves.
     pub fn signal(&mut self, peer: &mut Peer, control: Control) {
-        if !peer.is_over() {
-            self.schedule.heat(peer);
-            peer.outlet.control(control);
-        }
+        signal(&mut self.schedule, peer, control);
     }
 
     /// Counts eager bytes from `peer` that were consumed.
     #[inline(always)]
     pub fn free(&mut self, peer: &mut Peer, flow: Flow, cost: usize) {
-        if peer.inbox.windows[flow as usize].free(cost) {
-            self.grant(peer, flow);
-        }
+        free(&mut self.budget, &mut self.schedule, Some(peer), flow, cost);
     }
 
     /// As [`free`](Self::free), for bytes that may have outlived their endpoint.
     #[inline(always)]
     pub fn free_from(&mut self, peers: &mut Peers, sender: Endpoint, flow: Flow, cost: usize) {
-        match peers.get_mut(sender.0) {
-            Some(peer) => self.free(peer, flow, cost),
-            None => self.budget.release(flow, cost),
-        }
+        free(&mut self.budget, &mut self.schedule, peers.get_mut(sender.0), flow, cost);
     }
 
     /// Gives `peer` the credit that it is due.
-    #[inline(never)]
     pub fn grant(&mut self, peer: &mut Peer, flow: Flow) {
-        let window = &mut peer.inbox.windows[flow as usize];
-        let credit = window.grant(&mut self.budget);
-        if window.is_starved() && !self.budget.starved.contains(&peer.endpoint) {
-            self.budget.starved.push(peer.endpoint);
-        }
-        if let Some(credit) = credit {
-            self.signal(peer, credit);
-        }
+        grant(&mut self.budget, &mut self.schedule, peer, flow);
+    }
+}
+
+/// [`Shared::free_from`], for a caller that has borrowed other parts.
+#[inline(always)]
+pub fn free(
+    budget: &mut Budget,
+    schedule: &mut Schedule,
+    peer: Option<&mut Peer>,
+    flow: Flow,
+    cost: usize,
+) {
+    let Some(peer) = peer else { return budget.release(flow, cost) };
+    if peer.inbox.windows[flow as usize].free(cost) {
+        grant(budget, schedule, peer, flow);
+    }
+}
+
+#[inline(never)]
+fn grant(budget: &mut Budget, schedule: &mut Schedule, peer: &mut Peer, flow: Flow) {
+    let window = &mut peer.inbox.windows[flow as usize];
+    let credit = window.grant(budget);
+    if window.is_starved() && !budget.starved.contains(&peer.endpoint) {
+        budget.starved.push(peer.endpoint);
+    }
+    if let Some(credit) = credit {
+        signal(schedule, peer, credit);
+    }
+}
+
+fn signal(schedule: &mut Schedule, peer: &mut Peer, control: Control) {
+    if !peer.is_over() {
+        schedule.heat(peer);
+        peer.outlet.control(control);
     }
 }

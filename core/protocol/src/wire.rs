@@ -243,6 +243,15 @@ impl Packet {
     pub fn tag_of(head: Head) -> Option<(usize, u64)> {
         (head.0 as u8 == kind::TAG).then_some(((head.0 >> 8) as usize, head.1))
     }
+
+    /// The id and the header's length, if the head is that of a sound active message whose header
+    /// and payload are the `len` bytes of this frame.
+    #[inline(always)]
+    pub fn whole_active_of(head: Head, len: usize) -> Option<(u32, usize)> {
+        let header_len = (head.1 >> 32) as usize;
+        let is_whole = head.0 == self::head(kind::ACTIVE, len, 0).0 && len <= MAX_HEADER;
+        (is_whole && header_len <= len).then_some((head.1 as u32, header_len))
+    }
 }
 
 impl Control {

@@ -1,7 +1,7 @@
 //! A lane of any transport, with shared memory's small frames inlined into the caller.
 
-use crate::shm::ShmLane;
-use crate::{Body, Frame, Head, Lane, Sent};
+use crate::shm::{ShmLane, ShortRoom};
+use crate::{Body, Frame, Head, Lane, Sent, WHOLE_FRAME};
 use plait_base::Result;
 use std::ops::{Deref, DerefMut};
 
@@ -27,16 +27,23 @@ impl AnyLane {
     pub unsafe fn send(&mut self, head: Head, body: Body) -> Option<Sent> {
         // SAFETY: the caller vouches for the body.
         unsafe {
-            if let Kind::Shm(lane) = &mut self.0
-                && let Some(sent) = lane.send_short(head, body)
+            if body.size() <= WHOLE_FRAME
+                && let Some(room) = self.short_room()
             {
-                return Some(sent);
+                return Some(room.send(head, body));
             }
             // A copy, so that only this path needs the body in memory.
             let Sent { len, ticket } =
                 (**self).send(head, &Body { prefix: body.prefix, data: body.data })?;
             Some(Sent { len, ticket })
         }
+    }
+
+    /// Room for a short frame, if the lane can promise to take one and be done with it at once.
+    #[inline(always)]
+    pub fn short_room(&mut self) -> Option<ShortRoom<'_>> {
+        let Kind::Shm(lane) = &mut self.0 else { return None };
+        lane.short_room()
     }
 
     /// [`Lane::recv`].
@@ -48,12 +55,20 @@ impl AnyLane {
         }
     }
 
-    /// Waits for a frame for up to a microsecond, where that is faster than calling
-    /// [`recv`](Self::recv) over and over. Returns the estimated nanoseconds.
+    /// Waits for a frame, where that is faster than calling [`recv`](Self::recv) over and over: up
+    /// to a microsecond if the caller is `waiting`. Returns the estimated nanoseconds.
     #[inline(always)]
-    pub fn linger(&mut self) -> u64 {
+    pub fn linger(&mut self, waiting: bool) -> u64 {
         let Kind::Shm(lane) = &mut self.0 else { return 0 };
-        lane.linger()
+        lane.linger(waiting)
+    }
+
+    /// Notes that a frame has come. If we sent one before it, we will likely answer this one too.
+    #[inline(always)]
+    pub fn expect_answer(&mut self) {
+        if let Kind::Shm(lane) = &mut self.0 {
+            lane.expect_answer();
+        }
     }
 
     /// [`Lane::release`].

@@ -1,9 +1,12 @@
 //! Long copies by vector instructions, where they beat the C library's.
 
 use crate::Bytes;
+use std::ops::RangeInclusive;
 
 /// From this length the C library uses `rep movsb`.
 pub const LONG_BYTES: usize = 2048;
+/// The lengths at which that can be the better choice everywhere.
+const MOVSB_BYTES: RangeInclusive<usize> = 24 << 10..=64 << 10;
 
 /// Copies with stores that bypass the cache, and fences them. False if we have no such stores.
 ///
@@ -16,24 +19,31 @@ pub unsafe fn stream(bytes: Bytes, to: *mut u8) -> bool {
 }
 
 /// Copies on processors whose `rep movsb` is up to five times slower at some alignments. False on
-/// the others.
+/// the others, and where it is a tenth faster: it does not read what it overwrites, which counts
+/// once a copy has left the nearest cache.
 ///
 /// # Safety
 /// As for [`Bytes::copy_to`].
 #[inline]
 pub unsafe fn copy(bytes: Bytes, to: *mut u8) -> bool {
+    let distance = to.addr().wrapping_sub(bytes.addr.addr()) % 4096;
+    let suits_movsb =
+        MOVSB_BYTES.contains(&bytes.len) && distance > 0 && distance.is_multiple_of(64);
     // SAFETY: the caller vouches for both sides.
-    arch::is_amd() && unsafe { arch::copy::<false>(bytes, to) }
+    arch::is_amd() && !suits_movsb && unsafe { arch::copy::<false>(bytes, to) }
 }
 
 #[cfg(target_arch = "x86_64")]
 mod arch {
     use crate::Bytes;
+    use plait_base::slab::prefetch;
     use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_loadu_si256};
     use std::arch::x86_64::{_mm256_storeu_si256, _mm256_stream_si256};
 
     const LINE_BYTES: usize = 64;
     const BLOCK_BYTES: usize = size_of::<[__m256i; 4]>();
+    /// How far ahead the source is loaded. It took a tenth off the latency of 8 KiB; 12 did not.
+    const AHEAD_BLOCKS: usize = 4;
 
     #[inline]
     pub fn is_amd() -> bool {
@@ -66,6 +76,10 @@ mod arch {
         // SAFETY: both sides have `count` blocks, `to` is aligned, and a fence ends the streaming.
         unsafe {
             for block in 0..count {
+                if !STREAMED && block + AHEAD_BLOCKS < count {
+                    let later = from.add(4 * (block + AHEAD_BLOCKS)).cast::<u8>();
+                    [later, later.add(LINE_BYTES)].into_iter().for_each(prefetch);
+                }
                 let (from, to) = (from.add(4 * block), to.add(4 * block));
                 let vectors = [0, 1, 2, 3].map(|at| _mm256_loadu_si256(from.add(at)));
                 for (at, vector) in vectors.into_iter().enumerate() {

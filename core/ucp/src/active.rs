@@ -2,13 +2,13 @@
 
 use crate::abi::*;
 use crate::datatype::{self, with_buffer};
-use crate::descriptor::Data;
+use crate::descriptor::{Data, Descriptor};
 use crate::endpoint::Ep;
 use crate::request::{self, Kind, Param, param};
 use crate::status::{self, StatusPtr};
 use crate::worker::{Held, State, UcpWorker};
 use libc::c_void;
-use plait::{Buffer, Delivery};
+use plait::{Buffer, Delivery, Endpoint, MAX_HEADER};
 use plait_base::error;
 use plait_protocol::wire::MAX_EAGER;
 use std::ptr::{self, NonNull};
@@ -35,13 +35,32 @@ pub unsafe fn set_handler(worker: *const UcpWorker, id: u16, handler: Handler) -
     UCS_OK
 }
 
+/// Runs the handler of the next event, if that is an active message. Returns whether it was.
+#[inline(always)]
+pub unsafe fn deliver_next(held: &mut Held<'_>) -> bool {
+    let State { worker, descriptors, .. } = held.state();
+    let Some(message) = worker.next_active() else { return false };
+    let origin = (message.id(), message.sender());
+    match descriptors.copy_small(&message) {
+        Some(data) => handle(held, data, origin, false),
+        None => descriptors.describe(message).into_iter().for_each(|data| arrived(held, data)),
+    }
+    true
+}
+
+#[inline(never)]
+unsafe fn arrived(held: &mut Held<'_>, data: Data) {
+    if let Descriptor { origin: Some(origin), waiting, .. } = *data.descriptor() {
+        handle(held, data, origin, waiting.is_some());
+    }
+}
+
 /// Runs the handler of a message, or first fetches the payload that it must be given.
 #[inline(always)]
-pub unsafe fn arrived(held: &mut Held<'_>, data: Data) {
+unsafe fn handle(held: &mut Held<'_>, data: Data, (id, sender): (u32, Endpoint), waits: bool) {
     let (descriptor, ours, state) = (data.descriptor(), held.0, held.state());
-    let Some((id, sender)) = (*descriptor).origin else { return };
     let handler = state.handlers.get(usize::from(id as u16)).copied().unwrap_or_default();
-    let (len, waits) = ((*descriptor).len, (*descriptor).waiting.is_some());
+    let len = (*descriptor).len;
     if waits && (id & WHOLE != 0 || matches!(handler, Handler::Legacy(..))) {
         return fetch_whole(held, data);
     }
@@ -62,7 +81,10 @@ pub unsafe fn arrived(held: &mut Held<'_>, data: Data) {
     };
     (*descriptor).in_handler = false;
     if status != UCS_INPROGRESS || (*descriptor).given_back {
-        give_back(held.state(), data);
+        match waits {
+            true => give_back(held.state(), data),
+            false => held.state().descriptors.give(data),
+        }
     }
 }
 
@@ -124,6 +146,73 @@ fn bad_send(id: u32, flags: u32) -> StatusPtr {
     )))
 }
 
+/// Sends a short message, if nothing is unusual.
+#[inline(always)]
+unsafe fn send_at_once(
+    ep: *const Ep,
+    id: u32,
+    (header, header_len): (*const u8, usize),
+    addr: *mut u8,
+    count: usize,
+    param: Param,
+) -> Option<()> {
+    // A message that is only a header may have no payload's address.
+    let addr = if count == 0 { ptr::dangling_mut() } else { addr };
+    let len = datatype::usual_len(param, addr, count, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)?;
+    let flags = param!(param.flags if UCP_OP_ATTR_FIELD_FLAGS).unwrap_or(0);
+    if flags & UCP_AM_SEND_FLAG_RNDV != 0 || id > u16::MAX.into() || header_len > MAX_HEADER {
+        return None;
+    }
+    let header = match header_len {
+        0 => &[],
+        _ => slice::from_raw_parts(NonNull::new(header.cast_mut())?.as_ptr(), header_len),
+    };
+    let id = if flags & UCP_AM_SEND_FLAG_REPLY != 0 { id | REPLY } else { id };
+    let mut held = (*(*ep).worker).hold_if_awake()?;
+    let state = held.state();
+    let sent = state.worker.engine().try_am_send((*ep).endpoint, id, header, addr, len);
+    sent.then(|| state.tally.send(len))
+}
+
+#[inline(never)]
+unsafe fn send(
+    ep: *const Ep,
+    id: u32,
+    (header, header_len): (*const u8, usize),
+    addr: *mut u8,
+    count: usize,
+    param: Param,
+) -> StatusPtr {
+    let flags = param!(param.flags if UCP_OP_ATTR_FIELD_FLAGS).unwrap_or(0);
+    let (eager, announced) =
+        (flags & UCP_AM_SEND_FLAG_EAGER != 0, flags & UCP_AM_SEND_FLAG_RNDV != 0);
+    if id > u16::MAX.into() || eager && announced || header.is_null() && header_len > 0 {
+        return bad_send(id, flags);
+    }
+    // One byte past the limit is enough for the engine to refuse it.
+    let header_len = header_len.min(MAX_HEADER + 1);
+    let header = if header_len == 0 { &[] } else { slice::from_raw_parts(header, header_len) };
+    let reply = if flags & UCP_AM_SEND_FLAG_REPLY != 0 { REPLY } else { 0 };
+    with_buffer!(param, addr, count, false, StatusPtr::of, |buffer| {
+        if request::is_too_long_to_hurry(param, if announced { usize::MAX } else { buffer.len() }) {
+            return StatusPtr::of(UCS_ERR_NO_RESOURCE);
+        }
+        // Only a payload can wait at the sender, so an empty one is always there.
+        let (id, delivery) = match buffer.len() {
+            0 => (id | reply, Delivery::Eager),
+            1..=MAX_EAGER if eager => (id | reply, Delivery::Eager),
+            _ if eager => (id | reply | WHOLE, Delivery::Rendezvous),
+            _ if announced => (id | reply, Delivery::Rendezvous),
+            _ => (id | reply, Delivery::Auto),
+        };
+        let mut held = (*(*ep).worker).hold();
+        let state = held.state();
+        state.tally.send(buffer.len());
+        let op = state.worker.am_send((*ep).endpoint, id, header, buffer, delivery);
+        request::of_send(&mut held, op, param, Kind::AmSend, 0)
+    })
+}
+
 export!(
     fn ucp_worker_set_am_recv_handler(
         worker: *const UcpWorker,
@@ -150,31 +239,10 @@ export!(
         count: usize,
         param: Param,
     ) -> StatusPtr {
-        let flags = param!(param.flags if UCP_OP_ATTR_FIELD_FLAGS).unwrap_or(0);
-        let (eager, announced) =
-            (flags & UCP_AM_SEND_FLAG_EAGER != 0, flags & UCP_AM_SEND_FLAG_RNDV != 0);
-        if id > u16::MAX.into() || eager && announced || header.is_null() && header_len > 0 {
-            return bad_send(id, flags);
+        match send_at_once(ep, id, (header, header_len), addr, count, param) {
+            Some(()) => StatusPtr::of(UCS_OK),
+            None => send(ep, id, (header, header_len), addr, count, param),
         }
-        // One byte past the limit is enough for the engine to refuse it.
-        let header_len = header_len.min(plait::MAX_HEADER + 1);
-        let header = if header_len == 0 { &[] } else { slice::from_raw_parts(header, header_len) };
-        let reply = if flags & UCP_AM_SEND_FLAG_REPLY != 0 { REPLY } else { 0 };
-        with_buffer!(param, addr, count, false, StatusPtr::of, |buffer| {
-            // Only a payload can wait at the sender, so an empty one is always there.
-            let (id, delivery) = match buffer.len() {
-                0 => (id | reply, Delivery::Eager),
-                1..=MAX_EAGER if eager => (id | reply, Delivery::Eager),
-                _ if eager => (id | reply | WHOLE, Delivery::Rendezvous),
-                _ if announced => (id | reply, Delivery::Rendezvous),
-                _ => (id | reply, Delivery::Auto),
-            };
-            let mut held = (*(*ep).worker).hold();
-            let state = held.state();
-            state.tally.send(buffer.len());
-            let op = state.worker.am_send((*ep).endpoint, id, header, buffer, delivery);
-            request::of_send(&mut held, op, param, Kind::AmSend, 0)
-        })
     }
 
     fn ucp_am_recv_data_nbx(

@@ -131,6 +131,15 @@ pub unsafe fn plain_len(param: Param, addr: *const u8, count: usize) -> Option<u
     (is_host && len <= isize::MAX as usize && (len == 0 || !addr.is_null())).then_some(len)
 }
 
+/// As [`plain_len`], if the operation also has none of these `flags`.
+#[inline(always)]
+pub unsafe fn usual_len(param: Param, addr: *const u8, count: usize, flags: u32) -> Option<usize> {
+    // Below these bounds the product cannot overflow.
+    let size = element(param).filter(|size| (size | count) < 1 << 31 && !addr.is_null())?;
+    let is_host = is_host(param!(param.memory_type if UCP_OP_ATTR_FIELD_MEMORY_TYPE));
+    (is_host && (*param).op_attr_mask & flags == 0).then(|| size * count)
+}
+
 /// Runs `$body` with the operation's memory as `$buffer`, or else `$refuse` with a status. The body
 /// is compiled twice, so that a plain buffer stays in registers.
 macro_rules! with_buffer {

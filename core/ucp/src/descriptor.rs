@@ -3,13 +3,13 @@
 //! The program gets a pointer to the bytes, and a [`Descriptor`] lies just before them. They are a
 //! copy, since programs write to them and ask for their alignment.
 
-use plait::{ActiveMessage, Endpoint, Message, Result};
+use plait::{ActiveMessage, Endpoint, Lent, Message, Result};
 use plait_base::error;
 use std::alloc::{self, Layout};
 use std::ptr::{self, NonNull};
 
 /// The least room of a block, so that one block serves all small messages.
-const LEAST_ROOM: usize = 512;
+const SMALL_ROOM: usize = 512;
 /// A longer block is not kept for reuse.
 const MOST_SPARE_ROOM: usize = 1 << 20;
 
@@ -43,19 +43,43 @@ impl Data {
     pub unsafe fn header(self) -> *mut u8 {
         self.0.as_ptr().add((*self.descriptor()).header_at)
     }
+
+    #[inline(always)]
+    unsafe fn begin(self, room: usize, len: usize, header_at: usize, header_len: usize) -> Self {
+        let (origin, waiting, in_handler, given_back) = Default::default();
+        let descriptor = Descriptor {
+            room,
+            len,
+            header_at,
+            header_len,
+            origin,
+            waiting,
+            in_handler,
+            given_back,
+        };
+        self.descriptor().write(descriptor);
+        self
+    }
+}
+
+#[inline(always)]
+unsafe fn copy(bytes: Lent<'_>, to: *mut u8) {
+    bytes.copy_to(&mut *ptr::slice_from_raw_parts_mut(to, bytes.len()));
 }
 
 /// A worker's source of blocks.
 pub struct Descriptors {
     alignment: usize,
-    spare: Option<Data>,
+    /// Blocks for reuse: of the least room, and of more.
+    small: Option<Data>,
+    large: Option<Data>,
 }
 
 impl Descriptors {
     pub fn new(alignment: usize) -> Result<Self> {
         match alignment.max(1) {
             alignment if alignment.is_power_of_two() && alignment <= 1 << 30 => {
-                Ok(Self { alignment: alignment.max(16), spare: None })
+                Ok(Self { alignment: alignment.max(16), small: None, large: None })
             }
             _ => Err(error!(InvalidInput, "am_alignment must be a power of two, not {alignment}")),
         }
@@ -68,32 +92,31 @@ impl Descriptors {
     }
 
     /// A block for `len` bytes and a header, unless there is no memory.
-    #[inline(always)]
     pub unsafe fn take(&mut self, len: usize, header_len: usize) -> Option<Data> {
         let header_at = len.checked_next_multiple_of(16)?;
-        let need = header_at.checked_add(header_len)?;
+        let need = header_at.checked_add(header_len)?.max(SMALL_ROOM);
         // A block that the program keeps must not be far longer than its data.
-        let suits = |it: &mut Data| {
-            (need..=need.max(LEAST_ROOM).saturating_mul(2)).contains(&(*it.descriptor()).room)
-        };
-        let data = self.spare.take_if(suits).or_else(|| self.allocate(need.max(LEAST_ROOM)))?;
-        let room = (*data.descriptor()).room;
-        let (origin, waiting, in_handler, given_back) = Default::default();
-        let descriptor = Descriptor {
-            room,
-            len,
-            header_at,
-            header_len,
-            origin,
-            waiting,
-            in_handler,
-            given_back,
-        };
-        data.descriptor().write(descriptor);
+        let suits =
+            |it: &mut Data| (need..=need.saturating_mul(2)).contains(&(*it.descriptor()).room);
+        let kept = if need == SMALL_ROOM { &mut self.small } else { &mut self.large };
+        let data = kept.take_if(suits).or_else(|| self.allocate(need))?;
+        Some(data.begin((*data.descriptor()).room, len, header_at, header_len))
+    }
+
+    /// Copies an active message and its payload to the small block, if that is free and they fit.
+    #[inline(always)]
+    pub unsafe fn copy_small(&mut self, message: &ActiveMessage<'_>) -> Option<Data> {
+        const HALF: usize = SMALL_ROOM / 2;
+        let (header, payload) = (message.header(), message.payload()?);
+        let data = self.small.take_if(|_| header.len() | payload.len() < HALF)?;
+        data.begin(SMALL_ROOM, payload.len(), HALF, header.len());
+        copy(payload, data.0.as_ptr());
+        if !header.is_empty() {
+            copy(header, data.0.as_ptr().add(HALF));
+        }
         Some(data)
     }
 
-    #[inline(never)]
     unsafe fn allocate(&mut self, room: usize) -> Option<Data> {
         let (layout, start) = self.layout(room)?;
         let data = Data(NonNull::new(alloc::alloc(layout))?.add(start));
@@ -103,13 +126,21 @@ impl Descriptors {
 
     #[inline(always)]
     pub unsafe fn give(&mut self, data: Data) {
-        let is_small = (*data.descriptor()).room <= MOST_SPARE_ROOM;
-        if let Some(unwanted) = if is_small { self.spare.replace(data) } else { Some(data) } {
-            self.free(unwanted);
+        if (*data.descriptor()).room == SMALL_ROOM && self.small.is_none() {
+            self.small = Some(data);
+        } else {
+            self.give_other(data);
         }
     }
 
     #[inline(never)]
+    unsafe fn give_other(&mut self, data: Data) {
+        let is_kept = (SMALL_ROOM + 1..=MOST_SPARE_ROOM).contains(&(*data.descriptor()).room);
+        if let Some(unwanted) = if is_kept { self.large.replace(data) } else { Some(data) } {
+            self.free(unwanted);
+        }
+    }
+
     unsafe fn free(&self, data: Data) {
         if let Some((layout, start)) = self.layout((*data.descriptor()).room) {
             alloc::dealloc(data.0.as_ptr().sub(start), layout);
@@ -117,20 +148,18 @@ impl Descriptors {
     }
 
     /// Copies an active message out of the engine. A payload that waits at the sender is set aside.
-    #[inline(always)]
+    #[inline(never)]
     pub unsafe fn describe(&mut self, message: ActiveMessage<'_>) -> Option<Data> {
         let (header, payload) = (message.header(), message.payload());
         let Some(data) = self.take(payload.map_or(0, |it| it.len()), header.len()) else {
             plait_base::log!(ERROR, "there is no memory for {message:?}, which is lost");
             return None;
         };
-        header.copy_to(&mut *ptr::slice_from_raw_parts_mut(data.header(), header.len()));
+        copy(header, data.header());
         let descriptor = &mut *data.descriptor();
         descriptor.origin = Some((message.id(), message.sender()));
         match payload {
-            Some(bytes) => {
-                _ = bytes.copy_to(&mut *ptr::slice_from_raw_parts_mut(data.0.as_ptr(), bytes.len()))
-            }
+            Some(bytes) => copy(bytes, data.0.as_ptr()),
             None => {
                 (descriptor.len, descriptor.waiting) = (message.payload_len(), Some(message.keep()))
             }
@@ -141,7 +170,7 @@ impl Descriptors {
 
 impl Drop for Descriptors {
     fn drop(&mut self) {
-        // SAFETY: the spare block is ours alone.
-        self.spare.take().into_iter().for_each(|data| unsafe { self.free(data) });
+        // SAFETY: the spare blocks are ours alone.
+        self.small.into_iter().chain(self.large).for_each(|data| unsafe { self.free(data) });
     }
 }

@@ -24,17 +24,24 @@ pub struct Lock {
 impl Lock {
     #[inline(always)]
     pub fn take(&self) {
-        // SAFETY: the call has no requirements.
-        let us = unsafe { libc::pthread_self() } as usize;
-        if self.owner.load(Relaxed) == us {
-            self.depth.set(self.depth.get() + 1);
-        } else if self.waiters.load(Relaxed) != 0 || !self.try_take(us) {
-            self.wait(us);
+        if !self.try_take() {
+            self.wait(this_thread());
         }
     }
 
+    /// Takes it, unless that would mean waiting.
     #[inline(always)]
-    fn try_take(&self, us: usize) -> bool {
+    pub fn try_take(&self) -> bool {
+        let us = this_thread();
+        if self.owner.load(Relaxed) == us {
+            self.depth.set(self.depth.get() + 1);
+            return true;
+        }
+        self.waiters.load(Relaxed) == 0 && self.seize(us)
+    }
+
+    #[inline(always)]
+    fn seize(&self, us: usize) -> bool {
         // Pairs with LEAVE.
         self.owner.compare_exchange(0, us, Acquire, Relaxed).is_ok()
     }
@@ -43,7 +50,7 @@ impl Lock {
     fn wait(&self, us: usize) {
         self.waiters.fetch_add(1, Relaxed);
         let _next = lock(&self.turnstile);
-        for round in (0u64..).take_while(|_| self.owner.load(Relaxed) != 0 || !self.try_take(us)) {
+        for round in (0u64..).take_while(|_| self.owner.load(Relaxed) != 0 || !self.seize(us)) {
             match round {
                 ..100 => hint::spin_loop(),
                 100..200 => thread::yield_now(),
@@ -63,4 +70,22 @@ impl Lock {
             depth => self.depth.set(depth - 1),
         }
     }
+}
+
+/// A number that no other living thread has, and is not zero.
+#[inline(always)]
+fn this_thread() -> usize {
+    let thread: usize;
+    // SAFETY: the ABI keeps the thread's own pointer there. A call would cost every caller
+    // registers, whether its worker is shared or not.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, pure, readonly, preserves_flags));
+    }
+    // SAFETY: the call has no requirements.
+    #[cfg(not(target_arch = "x86_64"))]
+    unsafe {
+        thread = libc::pthread_self() as usize;
+    }
+    thread
 }

@@ -24,10 +24,12 @@ unsafe fn progress(worker: &UcpWorker) -> u32 {
     let mut count = u32::from(held.state().worker.poll());
     while count < MOST_EVENTS {
         let inner = &mut held.state().worker;
-        if let Some((id, tail, done)) = inner.engine().report_next() {
-            request::complete(&mut held, id, tail, done);
-        } else if inner.has_events() {
-            on_event(&mut held);
+        if let Some((_, tail, done)) = inner.engine().report_next() {
+            request::complete_at(&mut held, tail, done);
+        } else if inner.may_have_news() {
+            if !active::deliver_next(&mut held) {
+                on_connection(&mut held);
+            }
         } else {
             break;
         }
@@ -42,16 +44,11 @@ unsafe fn progress(worker: &UcpWorker) -> u32 {
     count
 }
 
-/// Handles an event, of which there is one, and which is no completion.
+/// Handles the next event, if there is one. It is no completion and no active message.
 #[inline(never)]
-unsafe fn on_event(held: &mut Held<'_>) {
-    let (ours, State { worker, descriptors, .. }) = (held.0, held.state());
-    match worker.next_event() {
-        Some(Event::Active(message)) => {
-            if let Some(data) = descriptors.describe(message) {
-                active::arrived(held, data);
-            }
-        }
+unsafe fn on_connection(held: &mut Held<'_>) {
+    let ours = held.0;
+    match held.state().worker.next_event() {
         Some(Event::Incoming(client)) => listener::incoming(held, client),
         Some(Event::Joined(joined)) => _ = held.state().endpoints.entry(ours, joined),
         Some(Event::Closed(closed)) => endpoint::ended(held, closed, None),
@@ -76,13 +73,19 @@ pub unsafe fn wait(worker: *const UcpWorker, request: StatusPtr) -> Status {
             request::ucp_request_free(request.0);
             return status;
         }
+        if (*worker).lineage.is_inherited() {
+            return UCS_ERR_INVALID_PARAM;
+        }
         ucp_worker_progress(worker);
     }
 }
 
 /// Gives the closes that are unfinished some time. What TCP has not had acknowledged can be lost
-/// when its socket is closed. No callback runs.
+/// when its socket is closed. No callback runs, and the program may have freed its receives' buffers.
 pub unsafe fn linger(state: &mut State) {
+    if state.closing > 0 {
+        state.worker.engine().cancel_receives();
+    }
     let give_up = Instant::now() + LINGER;
     while state.closing > 0 {
         let Some(left) = give_up.checked_duration_since(Instant::now()) else { return };

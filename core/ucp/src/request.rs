@@ -103,8 +103,9 @@ unsafe fn settle(held: &mut Held<'_>, done: Completion, kind: Kind, extra: u64) 
     let (error, buffer) = done.into_parts();
     let status = error.map_or(UCS_OK, |error| failure(held.state(), error, kind));
     let status = match kind {
+        // Such are sends and plain receives. A jump by kind would cost them more than this test.
+        _ if extra == 0 && (kind as u8) <= Kind::DataRecv as u8 => status,
         Kind::Send | Kind::AmSend | Kind::Detached => status,
-        Kind::Get | Kind::TagRecv | Kind::DataRecv if extra == 0 => status,
         Kind::Get | Kind::TagRecv | Kind::DataRecv => datatype::unpack(buffer, status),
         Kind::Fetch32 | Kind::Fetch64 => {
             let reply = ptr::with_exposed_provenance_mut::<u8>(extra as usize);
@@ -162,21 +163,30 @@ unsafe fn adopt(
     kind: Kind,
     extra: u64,
 ) -> *mut Header {
-    let (worker, engine) = (held.0, held.state().worker.engine());
+    let tail = held.state().worker.engine().tail(id).expect("the request has just begun");
+    header(adopt_at(held, (id, tail), param, kind, extra).0)
+}
+
+/// As [`adopt`], given the request's tail. Returns the handle.
+#[inline(always)]
+pub unsafe fn adopt_at(
+    held: &mut Held<'_>,
+    (id, tail): (RequestId, *mut u8),
+    param: Param,
+    kind: Kind,
+    extra: u64,
+) -> StatusPtr {
     let external = param!(param.request if UCP_OP_ATTR_FIELD_REQUEST).map(header);
-    let header = match external {
-        Some(header) => {
-            _ = engine.set_user_data(id, header.expose_provenance() as u64);
-            header
-        }
-        None => engine.tail(id).expect("the request has just begun").cast(),
-    };
-    fill(header, worker, Some(id), param, kind, extra);
+    if let Some(header) = external {
+        held.state().worker.engine().set_user_data_at(tail, header.expose_provenance() as u64);
+    }
+    let header = external.unwrap_or(tail.cast());
+    fill(header, held.0, Some(id), param, kind, extra);
     (*header).released = external.is_some();
     if external.is_none() && !(*header).initialised {
         initialise(held, header);
     }
-    header
+    StatusPtr(handle(header))
 }
 
 #[inline(always)]
@@ -228,7 +238,12 @@ unsafe fn publish(header: *mut Header, Outcome { status, info }: Outcome) {
 
 /// Completes the request of an engine request that has been reported.
 #[inline(always)]
-pub unsafe fn complete(held: &mut Held<'_>, id: RequestId, tail: *mut u8, done: Completion) {
+pub unsafe fn complete(held: &mut Held<'_>, _id: RequestId, tail: *mut u8, done: Completion) {
+    complete_at(held, tail, done);
+}
+
+#[inline(always)]
+pub unsafe fn complete_at(held: &mut Held<'_>, tail: *mut u8, done: Completion) {
     let header: *mut Header = match done.user_data() {
         0 => tail.cast(),
         external => ptr::with_exposed_provenance_mut(external as usize),
@@ -237,7 +252,7 @@ pub unsafe fn complete(held: &mut Held<'_>, id: RequestId, tail: *mut u8, done: 
     let released = (*header).released;
     publish(header, outcome);
     if released {
-        held.state().worker.engine().discard(id);
+        held.state().worker.engine().discard_at(tail);
     }
 }
 
@@ -262,24 +277,44 @@ pub unsafe fn of_send(
         }
         Op::Done(done) => held.state().worker.engine().requeue(done),
         Op::Pending(id) if mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL != 0 => {
-            return now_or_never(held, id, kind, extra);
+            match now_or_never(held, id, kind, extra) {
+                Some(outcome) => return StatusPtr::of(outcome.status),
+                None => id,
+            }
         }
         Op::Pending(id) => id,
     };
     StatusPtr(handle(adopt(held, id, param, kind, extra)))
 }
 
-/// Takes back an operation that was to complete at once, and waits if it is too late for that.
+/// Takes back an operation that was to complete at once. `None` if it is too late for that, and
+/// the rest depends on the peer.
 #[cold]
-unsafe fn now_or_never(held: &mut Held<'_>, id: RequestId, kind: Kind, extra: u64) -> StatusPtr {
-    let worker = &mut held.state().worker;
-    // Cancelling a put that has begun would leave part of it written.
-    if !worker.engine().has_begun(id) {
-        _ = worker.cancel(id);
-    }
-    let done = worker.wait(id);
-    let status = settle(held, done, kind, extra).status;
-    StatusPtr::of(if status == UCS_ERR_CANCELED { UCS_ERR_NO_RESOURCE } else { status })
+unsafe fn now_or_never(
+    held: &mut Held<'_>,
+    id: RequestId,
+    kind: Kind,
+    extra: u64,
+) -> Option<Outcome> {
+    let engine = held.state().worker.engine();
+    let done = engine.take_back(id).or_else(|| {
+        // TCP may be holding it for a burst.
+        engine.progress();
+        engine.take(id).ok()?
+    })?;
+    let Outcome { status, info } = settle(held, done, kind, extra);
+    Some(Outcome {
+        status: if status == UCS_ERR_CANCELED { UCS_ERR_NO_RESOURCE } else { status },
+        info,
+    })
+}
+
+/// Whether a message of `len` bytes is to be refused, since it is to complete at once.
+#[inline(always)]
+pub unsafe fn is_too_long_to_hurry(param: Param, len: usize) -> bool {
+    /// It fits one frame of any transport.
+    const MOST: usize = 8 << 10;
+    (*param).op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL != 0 && len > MOST
 }
 
 /// As [`of_send`], for an operation that must not be seen to complete before earlier ones.
@@ -290,9 +325,9 @@ pub unsafe fn of_flush(
     kind: Kind,
     extra: u64,
 ) -> StatusPtr {
-    let engine = held.state().worker.engine();
+    let (moves, engine) = (!held.0.lineage.is_inherited(), held.state().worker.engine());
     let op = match op {
-        Op::Done(done) if engine.has_completions() => Op::Pending(engine.requeue(done)),
+        Op::Done(done) if moves && engine.has_completions() => Op::Pending(engine.requeue(done)),
         op => op,
     };
     of_send(held, op, param, kind, extra)
@@ -309,7 +344,13 @@ pub unsafe fn of_receive(
     tell: impl FnOnce(ucp_tag_recv_info_t),
 ) -> StatusPtr {
     let outcome = match op {
-        Op::Pending(id) => return StatusPtr(handle(adopt(held, id, param, kind, generic.into()))),
+        Op::Pending(id) => {
+            let hurried = (*param).op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL != 0;
+            match hurried.then(|| now_or_never(held, id, kind, generic.into())).flatten() {
+                Some(outcome) => outcome,
+                None => return StatusPtr(handle(adopt(held, id, param, kind, generic.into()))),
+            }
+        }
         Op::Done(done) => settle(held, done, kind, generic.into()),
     };
     if (*param).op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL == 0 {
@@ -378,8 +419,9 @@ unsafe fn release(request: *mut c_void, silently: bool) {
         if silently {
             (*header).callback = ptr::null();
         }
-    } else if let Some(id) = (*header).id.filter(|_| !(*header).released) {
-        held.state().worker.engine().discard(id);
+    } else if !(*header).released {
+        // A header in the program's own memory is always released.
+        held.state().worker.engine().discard_at(header.cast());
     }
 }
 

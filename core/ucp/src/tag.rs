@@ -10,7 +10,26 @@ use libc::c_void;
 use plait::{Filter, Message, Op, Worker};
 use std::ptr;
 
+/// Sends a short message, if nothing is unusual.
 #[inline(always)]
+unsafe fn send_at_once(
+    ep: *const Ep,
+    addr: *mut u8,
+    count: usize,
+    tag: u64,
+    param: Param,
+) -> Option<()> {
+    let len = datatype::usual_len(param, addr, count, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)?;
+    let mut held = (*(*ep).worker).hold_if_awake()?;
+    let state = held.state();
+    state
+        .worker
+        .engine()
+        .try_tag_send((*ep).endpoint, tag, addr, len)
+        .then(|| state.tally.send(len))
+}
+
+#[inline(never)]
 unsafe fn send(
     ep: *const Ep,
     addr: *mut u8,
@@ -20,6 +39,9 @@ unsafe fn send(
     sync: bool,
 ) -> StatusPtr {
     with_buffer!(param, addr, count, false, StatusPtr::of, |buffer| {
+        if request::is_too_long_to_hurry(param, if sync { usize::MAX } else { buffer.len() }) {
+            return StatusPtr::of(UCS_ERR_NO_RESOURCE);
+        }
         let (mut held, to) = ((*(*ep).worker).hold(), (*ep).endpoint);
         let state = held.state();
         state.tally.send(buffer.len());
@@ -58,6 +80,38 @@ unsafe fn received(held: &mut Held<'_>, op: Op, param: Param) -> StatusPtr {
     })
 }
 
+/// Posts a receive, if no message waits and nothing is unusual.
+#[inline(always)]
+unsafe fn post(
+    worker: *const UcpWorker,
+    addr: *mut u8,
+    count: usize,
+    wanted: (u64, u64),
+    param: Param,
+) -> Option<StatusPtr> {
+    let len = datatype::usual_len(param, addr, count, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)?;
+    let mut held = (*worker).hold_if_awake()?;
+    let request = held.state().worker.engine().try_post(wanted, addr, len)?;
+    Some(request::adopt_at(&mut held, request, param, Kind::TagRecv, 0))
+}
+
+#[inline(never)]
+unsafe fn receive(
+    worker: *const UcpWorker,
+    addr: *mut u8,
+    count: usize,
+    tag: u64,
+    mask: u64,
+    param: Param,
+) -> StatusPtr {
+    let refuse = move |status| request::refuse_receive(worker, param, status);
+    with_buffer!(param, addr, count, true, refuse, |buffer| {
+        let mut held = (*worker).hold();
+        let op = held.state().worker.tag_recv(Filter::masked(tag, mask), buffer);
+        received(&mut held, op, param)
+    })
+}
+
 export!(
     fn ucp_tag_send_nbx(
         ep: *const Ep,
@@ -66,7 +120,10 @@ export!(
         tag: u64,
         param: Param,
     ) -> StatusPtr {
-        send(ep, addr, count, tag, param, false)
+        match send_at_once(ep, addr, count, tag, param) {
+            Some(()) => StatusPtr::of(UCS_OK),
+            None => send(ep, addr, count, tag, param, false),
+        }
     }
 
     fn ucp_tag_send_sync_nbx(
@@ -87,12 +144,10 @@ export!(
         mask: u64,
         param: Param,
     ) -> StatusPtr {
-        let refuse = move |status| request::refuse_receive(worker, param, status);
-        with_buffer!(param, addr, count, true, refuse, |buffer| {
-            let mut held = (*worker).hold();
-            let op = held.state().worker.tag_recv(Filter::masked(tag, mask), buffer);
-            received(&mut held, op, param)
-        })
+        match post(worker, addr, count, (tag, mask), param) {
+            Some(request) => request,
+            None => receive(worker, addr, count, tag, mask, param),
+        }
     }
 
     /// The handle of a message that is removed is the engine's. Any other is only not null.

@@ -76,6 +76,15 @@ impl UcpWorker {
         held
     }
 
+    /// Holds the worker for a short cut, if it needs nothing done first.
+    #[inline(always)]
+    pub fn hold_if_awake(&self) -> Option<Held<'_>> {
+        if self.lineage.is_inherited() || self.multi && !self.lock.try_take() {
+            return None;
+        }
+        Some(Held(self)).filter(|_| !self.armed.get())
+    }
+
     /// Holds the worker for a call that leaves its lanes alone.
     #[inline(always)]
     pub fn hold_quietly(&self) -> Held<'_> {

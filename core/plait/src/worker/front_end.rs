@@ -1,7 +1,7 @@
 //! What plait's own libucp needs of a worker beyond the public API. None of it is stable.
 
 use super::{Worker, after};
-use crate::{Buffer, Endpoint, Op};
+use crate::{ActiveMessage, Buffer, Endpoint, Op};
 use plait_protocol::Engine;
 use std::time::Duration;
 
@@ -20,9 +20,20 @@ impl Worker {
     }
 
     /// Whether [`next_event`](Self::next_event) has one.
-    #[inline(always)]
     pub fn has_events(&mut self) -> bool {
         self.driver.has_events()
+    }
+
+    /// Whether it may have one that is no completion.
+    #[inline(always)]
+    pub fn may_have_news(&self) -> bool {
+        self.driver.engine.may_have_notices() || self.driver.wireup.has_events()
+    }
+
+    /// The [next event](Self::next_event), if no completion waits and it is an active message.
+    #[inline(always)]
+    pub fn next_active(&mut self) -> Option<ActiveMessage<'_>> {
+        if self.driver.wireup.has_events() { None } else { self.driver.engine.next_active() }
     }
 
     /// As [`flush`](Self::flush), but an endpoint with nothing to flush need not be connected.

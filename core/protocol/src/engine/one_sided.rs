@@ -37,10 +37,11 @@ impl Engine {
         }
     }
 
-    /// On each endpoint, puts later one-sided operations after earlier ones.
+    /// On each endpoint, puts later one-sided operations and sends after earlier one-sided ones.
     #[inline]
     pub fn fence(&mut self) {
         self.shared.fences += 1;
+        self.shared.fenced_at = self.shared.next_order();
         fence(Ordering::SeqCst);
     }
 

@@ -29,6 +29,8 @@ pub struct Transfer {
     reading: Option<(Remote, Ticket)>,
     /// When it started, if it is being timed.
     started: Option<Nanos>,
+    /// The timed transfer by frames that came last before it. Our reading would count as its time.
+    behind: Option<u64>,
 }
 
 impl Transfer {
@@ -111,7 +113,11 @@ pub fn start(shared: &mut Shared, peer: &mut Peer, id: u64, slot: Slot) {
         being_written: false,
         reading: None,
         started: timed.then(&shared.clock),
+        behind: peer.inbox.last_framed,
     };
+    if timed && exposed.is_none() {
+        peer.inbox.last_framed = Some(id);
+    }
     peer.inbox.announced.remove(&id);
     peer.inbox.transfers.insert(id, transfer);
     shared.signal(peer, Control::Ready { id, len, target: exposed.map(|(_, target)| target) });
@@ -185,7 +191,14 @@ pub fn on_wrote(shared: &mut Shared, peer: &mut Peer, id: u64, upto: usize) -> R
 pub fn read(shared: &mut Shared, peer: &mut Peer) {
     let mut moved = 0;
     while let Some(&id) = peer.inbox.reading.front() {
-        let Some(transfer) = peer.inbox.transfers.get_mut(&id) else { return };
+        let transfers = &mut peer.inbox.transfers;
+        let behind = transfers.get(&id).and_then(|it| it.behind);
+        if behind
+            .is_some_and(|behind| transfers.get(&behind).is_some_and(|it| it.exposed.is_none()))
+        {
+            return;
+        }
+        let Some(transfer) = transfers.get_mut(&id) else { return };
         let (Some((source, ticket)), Some(span)) = (&mut transfer.reading, transfer.exposed) else {
             return;
         };
@@ -221,6 +234,7 @@ fn finish_if_whole(shared: &mut Shared, peer: &mut Peer, id: u64) {
     }
     let Transfer { slot, exposed, started, tail: Range { end: len, .. }, .. } = *transfer;
     peer.inbox.transfers.remove(&id);
+    peer.again |= !peer.inbox.reading.is_empty();
     if let Some(span) = exposed {
         peer.outlet.conceal(span);
     }

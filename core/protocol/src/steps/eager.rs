@@ -1,11 +1,11 @@
 //! The arrival of tagged and active messages that bring their bytes, in one frame or several.
 
-use super::{demand, post, violation};
+use super::{demand, notify, post, violation};
 use crate::active::Arrival;
 use crate::matching::{Content, Holder};
 use crate::peer::Peer;
 use crate::request::Slot;
-use crate::shared::{Pending, Shared};
+use crate::shared::Shared;
 use crate::wire::{ANNOUNCEMENT, Flow, MAX_EAGER, MAX_HEADER, MESSAGE_COST, Words};
 use crate::{Envelope, Message};
 use plait_base::{Error, Result, error};
@@ -130,6 +130,23 @@ pub unsafe fn on_active(
     Ok(())
 }
 
+/// As [`on_active`], for a message that is all in one frame with its payload.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+pub unsafe fn on_whole_active(
+    shared: &mut Shared,
+    peer: &mut Peer,
+    id: u32,
+    header_len: usize,
+    body: Bytes,
+) -> Result<()> {
+    admit(peer, Flow::Active, body.len, body)?;
+    // SAFETY: the caller vouches for the body.
+    unsafe { arrive(shared, peer, Label { id, header_len, announces: false }, body, None) }
+}
+
 /// Queues the event of an active message whose `bytes` lie in `stash`, or else in the lane.
 #[inline(always)]
 unsafe fn arrive(
@@ -155,8 +172,11 @@ unsafe fn arrive(
         peer.lending = true;
     }
     let (id, header_len) = (label.id, label.header_len as u32);
-    let arrival = Arrival { sender, id, header_len, cost, bytes, stash, announced };
-    shared.notices.push_back(Pending::Active(arrival));
+    notify::queue(
+        &mut shared.notices,
+        #[inline(always)]
+        || Arrival { sender, id, header_len, cost, bytes, stash, announced },
+    );
     Ok(())
 }
 

@@ -1,12 +1,15 @@
 //! Shows the program its active messages and the ends of its endpoints, in order.
 
 use super::{ending, post};
+use crate::active::Arrival;
 use crate::matching::Holder;
 use crate::peer::Peers;
-use crate::shared::{Pending, Shared};
+use crate::shared::{self, Pending, Shared};
 use crate::wire::Flow;
 use crate::{ActiveMessage, Endpoint};
 use plait_base::Error;
+use std::collections::VecDeque;
+use std::mem;
 
 /// Something that happened, other than a completion.
 #[derive(Debug)]
@@ -19,9 +22,25 @@ pub enum Notice<'a> {
     Failed(Endpoint, Error),
 }
 
-/// Drops the notices at the front that have lost their meaning. Returns whether any is left.
+/// Queues the notice of an active message.
+#[inline(always)]
+pub fn queue(notices: &mut VecDeque<Pending>, arrival: impl FnOnce() -> Arrival) {
+    #[cold]
+    fn grow(notices: &mut VecDeque<Pending>) {
+        notices.reserve(1);
+    }
+    // With room known, the notice is built in place. A move of it would stall on its own stores.
+    while notices.len() == notices.capacity() {
+        grow(notices);
+    }
+    notices.push_back(Pending::Active(arrival()));
+}
+
+/// Drops the notices at the front that were seen or have lost their meaning. Returns whether any
+/// is left.
 #[inline(always)]
 pub fn any(shared: &mut Shared, peers: &mut Peers) -> bool {
+    unshow(shared, peers);
     match shared.notices.front() {
         None => false,
         Some(Pending::Active(arrival)) if arrival.announced.is_none() => true,
@@ -40,6 +59,7 @@ fn skip_stale(shared: &mut Shared, peers: &mut Peers) -> bool {
                 }
                 // Its sender cancelled it before the program saw it.
                 show(shared, peers);
+                unshow(shared, peers);
             }
             Some(Pending::Closed(endpoint) | Pending::Failed(endpoint, _)) => {
                 if ending::held(peers, *endpoint).is_ok() {
@@ -51,44 +71,65 @@ fn skip_stale(shared: &mut Shared, peers: &mut Peers) -> bool {
     }
 }
 
-/// Takes the first notice. An active message becomes the one that is shown, and gives `None`.
+/// Shows the first notice, if it is an active message. It stays in the queue meanwhile.
 #[inline(always)]
-fn show(shared: &mut Shared, peers: &mut Peers) -> Option<Notice<'static>> {
-    unshow(shared, peers);
-    match shared.notices.pop_front()? {
-        Pending::Closed(endpoint) => Some(Notice::Closed(endpoint)),
-        Pending::Failed(endpoint, error) => Some(Notice::Failed(endpoint, error)),
-        Pending::Active(arrival) => {
-            shared.lent -= usize::from(arrival.stash.is_none());
-            shared.free_from(peers, arrival.sender, Flow::Active, arrival.cost);
-            if let Some(stored) =
-                arrival.announced.and_then(|it| shared.messages.table.get_mut(it.0))
-            {
-                stored.holder = Holder::Program;
-            }
-            shared.shown = Some(arrival);
-            None
-        }
+fn show<'a>(shared: &'a mut Shared, peers: &mut Peers) -> Option<ActiveMessage<'a>> {
+    let Shared { notices, messages, spare, budget, schedule, .. } = shared;
+    let Some(Pending::Active(arrival)) = notices.front_mut() else { return None };
+    shared.lent -= usize::from(arrival.stash.is_none());
+    shared.shown = true;
+    if let Some(stored) = arrival.announced.and_then(|it| messages.table.get_mut(it.0)) {
+        stored.holder = Holder::Program;
     }
+    let peer = peers.get_mut(arrival.sender.0);
+    shared::free(budget, schedule, peer, Flow::Active, arrival.cost);
+    Some(ActiveMessage { arrival, messages, spare })
+}
+
+/// Whether a notice may be waiting. Unlike [`any`], it leaves the one that is shown alone.
+#[inline(always)]
+pub fn maybe_any(shared: &Shared) -> bool {
+    shared.notices.len() > usize::from(shared.shown)
+}
+
+/// The next notice, if it is an active message.
+#[inline(always)]
+pub fn next_active<'a>(shared: &'a mut Shared, peers: &mut Peers) -> Option<ActiveMessage<'a>> {
+    if any(shared, peers) { show(shared, peers) } else { None }
 }
 
 #[inline(always)]
 pub fn next<'a>(shared: &'a mut Shared, peers: &mut Peers) -> Option<Notice<'a>> {
     if !any(shared, peers) {
-        unshow(shared, peers);
         return None;
     }
-    if let Some(notice) = show(shared, peers) {
-        return Some(notice);
+    if let Some(Pending::Active(_)) = shared.notices.front() {
+        return show(shared, peers).map(Notice::Active);
     }
-    let Shared { shown, messages, spare, .. } = shared;
-    Some(Notice::Active(ActiveMessage { arrival: shown.as_mut()?, messages, spare }))
+    match shared.notices.pop_front()? {
+        Pending::Closed(endpoint) => Some(Notice::Closed(endpoint)),
+        Pending::Failed(endpoint, error) => Some(Notice::Failed(endpoint, error)),
+        Pending::Active(_) => None,
+    }
 }
 
 /// Lets go of the active message that was shown last.
 #[inline(always)]
 fn unshow(shared: &mut Shared, peers: &mut Peers) {
-    let Some(arrival) = shared.shown.take() else { return };
+    if mem::take(&mut shared.shown) {
+        match shared.notices.front() {
+            Some(Pending::Active(Arrival { stash: None, announced: None, .. })) => {
+                // It owns nothing.
+                mem::forget(shared.notices.pop_front());
+            }
+            _ => drop_shown(shared, peers),
+        }
+    }
+}
+
+#[inline(never)]
+fn drop_shown(shared: &mut Shared, peers: &mut Peers) {
+    let Some(Pending::Active(arrival)) = shared.notices.pop_front() else { return };
     if let Some(stash) = arrival.stash {
         shared.spare.give(stash);
     }

@@ -26,10 +26,13 @@ pub fn progress(shared: &mut Shared, peers: &mut Peers, waiting: bool) -> bool {
         }
         shared.schedule.effort += peer.poll_ns;
         release_loans(peer);
-        if waiting && shared.schedule.hot.len() == 1 && !has_work(peer) {
-            shared.schedule.effort += peer.outlet.lane.linger();
+        if shared.schedule.hot.len() == 1 && !has_work(peer) {
+            shared.schedule.effort += peer.outlet.lane.linger(waiting);
         }
         let received = receive::receive(shared, peer);
+        if received {
+            peer.outlet.lane.expect_answer();
+        }
         if push(shared, peer) || received {
             (peer.last_active, moved) = (shared.schedule.effort, true);
             if let Some(slot) = shared.repost.take() {
@@ -65,7 +68,7 @@ pub fn park(shared: &mut Shared, peers: &mut Peers) -> bool {
 
 #[inline(always)]
 fn prepare(shared: &mut Shared, peers: &mut Peers) {
-    if shared.lent > 0 || shared.shown.is_some() || !shared.graveyard.is_empty() {
+    if shared.lent > 0 || shared.shown || !shared.graveyard.is_empty() {
         notify::end_loans(shared, peers);
     }
     if shared.budget.can_relieve() {
@@ -92,7 +95,7 @@ fn release_loans(peer: &mut Peer) {
 
 #[inline(always)]
 fn has_work(peer: &Peer) -> bool {
-    peer.again || peer.outlet.blocked || !peer.outlet.is_settled()
+    peer.again || peer.outlet.blocked || peer.origin.holds_sends || !peer.outlet.is_settled()
 }
 
 /// Returns whether anything moved.

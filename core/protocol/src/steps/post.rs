@@ -15,10 +15,7 @@ pub fn receive(shared: &mut Shared, peers: &mut Peers, filter: Filter, mut buffe
     if let Err(error) = buffer.begin_receive() {
         return Op::failed(error, filter.sender, buffer);
     }
-    let order = shared.next_order();
-    let slot = shared.requests.start(State::Posted, filter.sender, buffer);
-    let request = &mut shared.requests[slot];
-    (request.filter, request.order) = (filter, order);
+    let slot = start(shared, filter, buffer);
     if filter.sender.is_none() && shared.messages.none_queued() {
         shared.posted.push(&mut shared.requests, slot);
         return Op::Pending(shared.requests.id(slot));
@@ -27,6 +24,16 @@ pub fn receive(shared: &mut Shared, peers: &mut Peers, filter: Filter, mut buffe
         shared.posted.push(&mut shared.requests, slot);
     }
     shared.requests.submitted(slot)
+}
+
+/// Makes the request of a receive, which is in no list yet.
+#[inline(always)]
+pub fn start(shared: &mut Shared, filter: Filter, buffer: Buffer) -> Slot {
+    let slot = shared.requests.start(State::Posted, filter.sender, buffer);
+    let order = shared.next_order();
+    let request = &mut shared.requests[slot];
+    (request.filter, request.order) = (filter, order);
+    slot
 }
 
 /// Gives a receive its message if that is here, or fails it if none can come.

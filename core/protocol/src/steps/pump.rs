@@ -31,6 +31,9 @@ pub fn push(shared: &mut Shared, peer: &mut Peer) {
                 _ => {}
             }
         }
+        if std::mem::take(&mut peer.origin.holds_sends) {
+            Flow::ALL.into_iter().for_each(|flow| pump_flow(shared, peer, flow));
+        }
     }
     peer.outlet.flush();
     demand::read(shared, peer);
@@ -50,7 +53,9 @@ pub fn pump_flow(shared: &mut Shared, peer: &mut Peer, flow: Flow) {
         let Some(slot) = peer.outbox.queues[flow as usize].first() else {
             return refund(peer, flow);
         };
-        if !begin(shared, peer, flow, slot) {
+        if peer.origin.holds(shared.requests[slot].order, shared.fenced_at)
+            || !begin(shared, peer, flow, slot)
+        {
             return;
         }
     }

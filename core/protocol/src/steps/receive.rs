@@ -28,6 +28,7 @@ pub fn receive(shared: &mut Shared, peer: &mut Peer) -> bool {
     if peer.target.placing.is_some() {
         shared.visitor.leave();
     }
+    peer.was_quiet = matches!(outcome, Ok(0));
     match outcome {
         Ok(0) => return false,
         Ok(weight) => shared.schedule.effort += weight as u64 / 128,
@@ -41,6 +42,8 @@ pub fn receive(shared: &mut Shared, peer: &mut Peer) -> bool {
 
 /// Handles frames, and returns their weight. A batch ends with the last waiting receive: the program
 /// will post more, and until then the next messages are better left in the lane than copied aside.
+/// It also ends with an active message that broke a silence. That one mostly comes alone, and a look
+/// for the next would cost it a cache miss.
 #[inline(always)]
 fn batch(shared: &mut Shared, peer: &mut Peer) -> Result<usize> {
     let mut weight = 0;
@@ -53,7 +56,13 @@ fn batch(shared: &mut Shared, peer: &mut Peer) -> Result<usize> {
                 _ if frame.is_offer() => on_offer(shared, peer, head, body.len).map(|()| false),
                 _ if frame.is_placed() => on_placed(shared, peer, head, body.len).map(|()| false),
                 Some((len, tag)) => eager::on_tag(shared, peer, len, tag, body),
-                None => on_other(shared, peer, head, body),
+                None => match Packet::whole_active_of(head, body.len) {
+                    Some((id, header_len)) => {
+                        let pause = peer.was_quiet;
+                        eager::on_whole_active(shared, peer, id, header_len, body).map(|()| pause)
+                    }
+                    None => on_other(shared, peer, head, body),
+                },
             }
         }?;
         if pause || weight >= BATCH_WEIGHT {

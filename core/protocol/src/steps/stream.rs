@@ -173,7 +173,7 @@ pub fn pump(shared: &mut Shared, peer: &mut Peer) {
         if credit < WORTHWHILE_BYTES.min(end - offset) {
             return pump::ask(peer, Flow::Stream, WORTHWHILE_BYTES, false);
         }
-        if peer.outlet.blocked {
+        if peer.outlet.blocked || peer.origin.holds(request.order, shared.fenced_at) {
             return;
         }
         let body = request.buffer.read(offset, end.min(offset.saturating_add(credit)));

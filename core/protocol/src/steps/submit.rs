@@ -7,7 +7,7 @@ use crate::shared::Shared;
 use crate::wire::{ANNOUNCEMENT, Flow, MAX_EAGER, MAX_HEADER, MAX_MESSAGE, MESSAGE_COST, Packet};
 use crate::{Buffer, Completion, Delivery, Op};
 use plait_base::{Result, error};
-use plait_transport::{Body, Bytes};
+use plait_transport::{Body, Bytes, Span, WHOLE_FRAME};
 
 /// A send, apart from its payload.
 #[derive(Clone, Copy)]
@@ -19,30 +19,66 @@ pub struct Send<'a> {
     pub delivery: Delivery,
 }
 
-#[inline(always)]
-pub fn submit(shared: &mut Shared, peer: &mut Peer, send: Send<'_>, buffer: Buffer) -> Op {
-    let Send { flow, tag, header, delivery } = send;
-    let mut begun = None;
-    let outbox = &mut peer.outbox;
-    let credit = &mut outbox.credits[flow as usize].left;
-    if let Some(data) = buffer.span()
-        && data.len < outbox.eager_below.min(MAX_EAGER)
-        && header.len() <= MAX_HEADER
-        && header.len() + data.len + MESSAGE_COST <= *credit
-        && delivery != Delivery::Rendezvous
-        && outbox.queues[flow as usize].is_empty()
-        && outbox.partial.is_none()
-        && (flow != Flow::Stream || data.len > 0)
-    {
-        let body = Body { prefix: Bytes::of(header), data };
-        let len = body.size();
-        let packet = match flow {
+impl Send<'_> {
+    /// Whether it may go straight to the lane with `len` bytes of payload.
+    #[inline(always)]
+    fn is_clear(self, shared: &Shared, peer: &Peer, len: usize) -> bool {
+        let outbox = &peer.outbox;
+        len < outbox.eager_below
+            && self.header.len() <= MAX_HEADER
+            && self.header.len() + len + MESSAGE_COST <= outbox.credits[self.flow as usize].left
+            && self.delivery != Delivery::Rendezvous
+            && outbox.queues[self.flow as usize].is_empty()
+            && outbox.partial.is_none()
+            && (self.flow != Flow::Stream || len > 0)
+            && (shared.fenced_at == 0 || peer.origin.oldest().is_none())
+    }
+
+    /// What its first frame says, if it brings `len` bytes in all.
+    #[inline(always)]
+    fn packet(self, len: usize) -> Packet {
+        let Self { flow, tag, header, .. } = self;
+        match flow {
             Flow::Tag => Packet::Tag { len, tag },
             Flow::Active => {
                 Packet::Active { len, id: tag as u32, header_len: header.len(), announces: false }
             }
             Flow::Stream => Packet::Stream,
-        };
+        }
+    }
+}
+
+/// Sends a tagged or active message in one short frame of a lane that is being polled, or else does
+/// nothing. Returns which.
+///
+/// # Safety
+/// The data must be readable.
+#[inline(always)]
+pub unsafe fn at_once(shared: &mut Shared, peer: &mut Peer, send: Send<'_>, data: Span) -> bool {
+    let body = Body { prefix: Bytes::of(send.header), data };
+    let len = body.size();
+    let is_ready = len <= WHOLE_FRAME && peer.hot && peer.outlet.waiting_controls() == 0;
+    if !(is_ready && send.is_clear(shared, peer, data.len)) {
+        return false;
+    }
+    let Some(room) = peer.outlet.lane.short_room() else { return false };
+    peer.outbox.credits[send.flow as usize].left -= len + MESSAGE_COST;
+    peer.last_active = shared.schedule.effort;
+    // SAFETY: the caller vouches for the data, and the body is short.
+    unsafe { room.send(send.packet(len).head(), body) };
+    true
+}
+
+#[inline(always)]
+pub fn submit(shared: &mut Shared, peer: &mut Peer, send: Send<'_>, buffer: Buffer) -> Op {
+    let Send { flow, tag, header, delivery } = send;
+    let mut begun = None;
+    if let Some(data) = buffer.span()
+        && send.is_clear(shared, peer, data.len)
+    {
+        let body = Body { prefix: Bytes::of(header), data };
+        let len = body.size();
+        let (packet, credit) = (send.packet(len), &mut peer.outbox.credits[flow as usize].left);
         // SAFETY: the buffer is readable, and a request keeps it if the lane is not done with it.
         if let Some(sent) = unsafe { peer.outlet.send(packet, &body) } {
             *credit -= if flow == Flow::Stream { sent.len } else { len + MESSAGE_COST };

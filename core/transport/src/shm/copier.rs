@@ -10,43 +10,88 @@ use std::ptr;
 
 /// Shorter bodies always go through the cache: the fence after a streamed copy would outweigh it.
 const STREAMED_BYTES: usize = 4096;
-/// Of so many copies, [`TRIALS`] are timed each way. The scheduler moves processes at any time.
+/// A trial begins after so many copies. The scheduler moves processes at any time.
 const PERIOD: u32 = 1024;
-const TRIALS: u32 = 3;
+/// How many copies of the present way a trial times.
+const SAMPLES: u32 = 3;
 /// Streaming also costs the reader, which we cannot time, so it must win by this factor.
 const MARGIN: f32 = 1.3;
+
+/// The cost of a way depends on how the chunk was written the time before. So a trial writes one
+/// chunk the other way twice, and times only the second.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Trial {
+    #[default]
+    Due,
+    Priming(u16),
+    Primed(u16),
+    TimingOther,
+    TimingPresent(u32),
+    Over,
+}
 
 #[derive(Default)]
 pub struct Copier {
     copies: u32,
     streams: bool,
-    /// The least nanoseconds a byte in this period's trials: cached, and streamed.
+    trial: Trial,
+    last_chunk: Option<u16>,
+    /// The least nanoseconds a byte in this trial: cached, and streamed.
     best: [f32; 2],
 }
 
 impl Copier {
-    /// Copies the first `len` bytes of `body`. A later release store orders them for the peer.
+    /// Copies the first `len` bytes of `body` into a chunk. A later release store orders them for
+    /// the peer.
     ///
     /// # Safety
     /// The body must be readable, and `len` bytes at `to` writable.
     #[inline]
-    pub unsafe fn copy(&mut self, body: &Body, to: *mut u8, len: usize) {
+    pub unsafe fn copy(&mut self, body: &Body, chunk: u16, to: *mut u8, len: usize) {
         // SAFETY: the caller vouches for both sides.
         let copy = |streamed| unsafe { copy(body, to, len, streamed) };
         if len < STREAMED_BYTES {
             return copy(false);
         }
-        let turn = self.copies;
-        self.copies = (turn + 1) % PERIOD;
-        if turn >= 2 * TRIALS {
-            return copy(self.streams);
-        }
-        let (streamed, start) = (turn >= TRIALS, clock::now());
+        let (streamed, timed) = self.choose(chunk);
+        let start = timed.then(clock::now);
         copy(streamed);
-        let cost = (clock::now() - start) as f32 / len as f32;
+        if let Some(start) = start {
+            self.record(streamed, (clock::now() - start) as f32 / len as f32);
+        }
+    }
+
+    /// Whether to stream the next copy, and whether to time it.
+    fn choose(&mut self, chunk: u16) -> (bool, bool) {
+        let is_new = self.last_chunk.replace(chunk) != Some(chunk);
+        self.copies = (self.copies + 1) % PERIOD;
+        self.trial = match self.trial {
+            // The primed chunk may have gone to another lane.
+            _ if self.copies == 0 => Trial::Due,
+            Trial::Due if is_new => {
+                self.best = [f32::INFINITY; 2];
+                Trial::Priming(chunk)
+            }
+            Trial::Priming(primed) if is_new => Trial::Primed(primed),
+            Trial::Primed(primed) if primed == chunk => Trial::TimingOther,
+            Trial::TimingOther if is_new => Trial::TimingPresent(1),
+            Trial::TimingPresent(SAMPLES) => {
+                self.streams = self.best[1] * MARGIN < self.best[0];
+                Trial::Over
+            }
+            Trial::TimingPresent(count) => Trial::TimingPresent(count + 1),
+            trial => trial,
+        };
+        let is_other = matches!(self.trial, Trial::Priming(_) | Trial::TimingOther);
+        (
+            self.streams != is_other,
+            matches!(self.trial, Trial::TimingOther | Trial::TimingPresent(_)),
+        )
+    }
+
+    fn record(&mut self, streamed: bool, cost: f32) {
         let best = &mut self.best[usize::from(streamed)];
-        *best = if turn.is_multiple_of(TRIALS) { cost } else { best.min(cost) };
-        self.streams = self.best[1] * MARGIN < self.best[0];
+        *best = best.min(cost);
     }
 }
 
@@ -68,6 +113,29 @@ unsafe fn copy(body: &Body, to: *mut u8, len: usize, streamed: bool) {
 mod tests {
     use super::*;
     use crate::{Bytes, Span};
+
+    /// The share of streamed copies in 20 periods, four to a chunk. A cached copy costs `cached`
+    /// after another, and a middling amount after a streamed one.
+    fn streamed_share(copier: &mut Copier, was_streamed: &mut [bool; 256], cached: f32) -> f32 {
+        let streamed = (0..20 * PERIOD as usize).filter(|turn| {
+            let (streamed, timed) = copier.choose((turn % 256 / 4) as u16);
+            let after_streamed = std::mem::replace(&mut was_streamed[turn % 256], streamed);
+            if timed {
+                let cached = if after_streamed { 1.5 } else { cached };
+                copier.record(streamed, if streamed { 1.0 } else { cached });
+            }
+            streamed
+        });
+        streamed.count() as f32 / (20 * PERIOD) as f32
+    }
+
+    #[test]
+    fn it_follows_the_way_that_is_faster_when_kept_to() {
+        let (mut copier, mut was_streamed) = (Copier::default(), [false; 256]);
+        assert!(streamed_share(&mut copier, &mut was_streamed, 3.0) > 0.9);
+        assert!(streamed_share(&mut copier, &mut was_streamed, 0.7) < 0.1);
+        assert!(streamed_share(&mut copier, &mut was_streamed, 3.0) > 0.9);
+    }
 
     #[test]
     fn a_streamed_copy_is_exact_at_every_alignment() {

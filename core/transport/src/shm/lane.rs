@@ -3,12 +3,13 @@
 use super::copier::Copier;
 use super::direct::Gates;
 use super::doorbell::Doorbell;
-use super::pool::{CHUNK_BYTES, Lease, POOL_BYTES, Pool};
+use super::pool::{self, CHUNK_BYTES, Lease, POOL_BYTES, Pool};
 use super::record::{self, BODY_AT, INLINE_BYTES};
 use super::ring::{Reader, Sleeper, Writer};
 use super::segment::RingMemory;
+use super::talk::Talk;
 use super::{ATTRIBUTES, Parts};
-use crate::{Attributes, Body, Direct, Frame, Head, Lane, Neighbour, Sent, WHOLE_FRAME};
+use crate::{Attributes, Body, Direct, Frame, Head, Lane, Neighbour, Sent};
 use plait_base::os::{Lineage, Mapping};
 use plait_base::{Error, Result, error};
 use std::cell::RefCell;
@@ -22,6 +23,8 @@ const WAKEFUL_SLOTS: u64 = 4096;
 const PREFETCH_SLOTS: u64 = 8;
 /// How often [`ShmLane::linger`] looks: about as long as a round trip between far cores.
 const LINGER_POLLS: u64 = 40;
+/// The same for a caller that may have other things to poll. One look was a tenth slower.
+const BRIEF_POLLS: u64 = 2;
 /// The estimated time of a pause between two looks.
 const PAUSE_NS: u64 = 25;
 
@@ -32,8 +35,7 @@ pub struct ShmLane {
     holds_chunk: bool,
     /// The reader's position from which it no longer expects to sleep soon.
     wakeful_from: u64,
-    /// The writer's position when a record last ended a wait.
-    answered: u64,
+    talk: Talk,
     /// Why the lane has ended. It is reported once the ring is empty.
     failure: Option<Error>,
     peer_chunks: *const u8,
@@ -55,6 +57,30 @@ pub struct ShmLane {
     lineage: Lineage,
 }
 
+/// Room for a frame of up to [`WHOLE_FRAME`](crate::WHOLE_FRAME) bytes.
+pub struct ShortRoom<'a>(&'a mut ShmLane);
+
+impl ShortRoom<'_> {
+    /// Sends the frame.
+    ///
+    /// # Safety
+    /// The body must be readable, and that short.
+    #[inline(always)]
+    pub unsafe fn send(self, head: Head, body: Body) -> Sent {
+        let (writer, first) = (&self.0.writer, self.0.writer.next_slot());
+        if let Some(later) = writer.free_slot(PREFETCH_SLOTS) {
+            writer.memory.prefetch_for_write(later);
+        }
+        // SAFETY: the caller vouches for the body, and it fits in the free slot.
+        unsafe {
+            let to = writer.memory.slot(first).add(BODY_AT);
+            record::copy_short(body.prefix, to);
+            record::copy_short(body.data.bytes(), to.add(body.prefix.len));
+        }
+        self.0.publish(first, 1, head, body.size(), None)
+    }
+}
+
 impl ShmLane {
     pub fn new(parts: Parts, pool: Rc<RefCell<Pool>>) -> Self {
         let Parts { socket, segment, peer_pool, peer_pid, neighbour, both_enlisted } = parts;
@@ -65,7 +91,7 @@ impl ShmLane {
             reader: Reader::new(segment.inbound.clone()),
             holds_chunk: false,
             wakeful_from: WAKEFUL_SLOTS,
-            answered: 0,
+            talk: Talk::default(),
             failure: None,
             peer_chunks: peer_pool.base().as_ptr(),
             _peer_pool: peer_pool,
@@ -89,48 +115,43 @@ impl ShmLane {
         self.doorbell.token.set(token);
     }
 
-    /// Sends a body that fits one slot, if a slot is known to be free.
-    ///
-    /// # Safety
-    /// The body must be readable.
+    /// The next slot, if it is known to be free.
     #[inline(always)]
-    pub unsafe fn send_short(&mut self, head: Head, body: Body) -> Option<Sent> {
-        let len = body.size();
-        let first =
-            self.writer.free_slot(0).filter(|_| len <= WHOLE_FRAME && self.failure.is_none())?;
-        if let Some(later) = self.writer.free_slot(PREFETCH_SLOTS) {
-            self.writer.memory.prefetch_for_write(later);
-        }
-        // SAFETY: the caller vouches for the body, and it fits in the free slot.
-        unsafe {
-            let to = self.writer.memory.slot(first).add(BODY_AT);
-            record::copy_short(body.prefix, to);
-            record::copy_short(body.data.bytes(), to.add(body.prefix.len));
-        }
-        Some(self.publish(first, 1, head, len, None))
+    pub fn short_room(&mut self) -> Option<ShortRoom<'_>> {
+        (self.writer.free_slot(0).is_some() && self.failure.is_none()).then_some(ShortRoom(self))
     }
 
-    /// Polls for a record in a tight loop, for a short while. Returns the estimated nanoseconds.
+    /// Polls for a record in a tight loop: for a microsecond if the caller is `waiting`, and briefly
+    /// if it seems to spin for an answer. Returns the estimated nanoseconds.
     #[inline(always)]
-    pub fn linger(&mut self) -> u64 {
+    pub fn linger(&mut self, waiting: bool) -> u64 {
+        let most = if waiting {
+            LINGER_POLLS
+        } else if self.talk.spins(self.writer.position()) {
+            BRIEF_POLLS
+        } else {
+            0
+        };
         let mut polls = 0;
-        while !self.reader.has_record() {
+        while polls < most && !self.reader.has_record() {
             polls += 1;
-            if polls == LINGER_POLLS {
-                return polls * PAUSE_NS;
-            }
             // Without it, the loads in flight must be undone when the record comes.
             std::hint::spin_loop();
         }
-        if self.writer.position() != self.answered {
-            // We sent and then waited, so we will likely answer this too. Claiming the line now
-            // hides the handling of the record behind the line's journey.
-            self.answered = self.writer.position();
-            if let Some(next) = self.writer.free_slot(0) {
-                self.writer.memory.prefetch_for_write(next);
+        polls * PAUSE_NS
+    }
+
+    /// Notes that records were read. If we sent one before them, we will likely answer these with
+    /// another as long, and claiming its lines now hides their handling behind the lines' journey.
+    #[inline(always)]
+    pub fn expect_answer(&mut self) {
+        let sent = self.talk.heard(self.writer.position());
+        if sent <= record::slots(INLINE_BYTES) as u64 {
+            // The peer polls the first line, and would soon take it back.
+            for slot in (0..sent).rev().filter_map(|ahead| self.writer.free_slot(ahead)) {
+                self.writer.memory.prefetch_for_write(slot);
             }
         }
-        polls * PAUSE_NS
     }
 
     #[inline(never)]
@@ -167,7 +188,7 @@ impl ShmLane {
         match lease {
             Lease::Place(place, addr) => {
                 // SAFETY: the place is ours and has room.
-                unsafe { self.copier.copy(body, addr, len) };
+                unsafe { self.copier.copy(body, pool::chunk_of(place), addr, len) };
                 Some(self.publish(first, 1, head, len, Some(place)))
             }
             Lease::Wait => None,

@@ -10,13 +10,14 @@ mod pool;
 mod record;
 mod ring;
 mod segment;
+mod talk;
 #[cfg(test)]
 mod tests;
 
 pub use allocation::{Allocation, Label, Locator, View};
 pub use direct::probe;
 pub use fuzz::fuzz_shm_records;
-pub use lane::ShmLane;
+pub use lane::{ShmLane, ShortRoom};
 pub use pool::{KnownPools, Pool, PoolMemory, map_peer_pool};
 pub use segment::Segment;
 
@@ -34,7 +35,8 @@ pub const ATTRIBUTES: Attributes = Attributes {
     durable: true,
     borrows: false,
     max_frame: pool::CHUNK_BYTES,
-    latency_ns: 90,
+    // Between that of near cores and that of far ones.
+    latency_ns: 180,
     overhead_ns: 20,
     poll_ns: 2,
     bandwidth: 12e9,

@@ -37,6 +37,12 @@ pub fn offset_of(place: u16) -> usize {
     SKEW + usize::from(place) * PLACE_BYTES
 }
 
+/// The chunk that a place is in.
+#[inline]
+pub fn chunk_of(place: u16) -> u16 {
+    place / (CHUNK_BYTES / PLACE_BYTES) as u16
+}
+
 /// The memory of a worker's pool, and the descriptor that its peers get.
 pub struct PoolMemory {
     mapping: Mapping,
@@ -89,10 +95,9 @@ struct Account {
 
 impl Account {
     fn reclaim(&mut self, consumed: u64, free: &mut Vec<u16>) {
-        while let Some(&(_, chunk)) = self.leases.front().filter(|lease| lease.0 <= consumed) {
-            self.leases.pop_front();
-            free.push(chunk);
-        }
+        let done = self.leases.iter().take_while(|lease| lease.0 <= consumed).count();
+        // The oldest is taken first, as it is the least likely to be in the reader's own cache.
+        free.extend(self.leases.drain(..done).rev().map(|(_, chunk)| chunk));
     }
 
     fn consumed(&self) -> u64 {

@@ -88,6 +88,12 @@ impl<M: Memory> Writer<M> {
         std::mem::take(&mut self.moved)
     }
 
+    /// The slot of the next record.
+    #[inline]
+    pub fn next_slot(&self) -> usize {
+        slot::<M>(self.position)
+    }
+
     /// The slot `ahead` places past the next, if it is known to be free without a look.
     #[inline]
     pub fn free_slot(&self, ahead: u64) -> Option<usize> {

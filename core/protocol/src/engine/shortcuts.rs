@@ -1,0 +1,114 @@
+//! The common cases of a small message, for a front end that has no use for an [`Op`](crate::Op).
+//!
+//! Each does what the general call would, or nothing at all. Having no failure to report and no
+//! other way to go, it needs few registers, which takes a third off the cost of the call.
+
+use super::Engine;
+use crate::steps::submit::{self, Send};
+use crate::steps::{notify, post};
+use crate::wire::Flow;
+use crate::{ActiveMessage, Buffer, Delivery, Endpoint, Filter, RequestId};
+use plait_transport::Span;
+
+impl Engine {
+    #[inline(always)]
+    unsafe fn try_send(&mut self, to: Endpoint, send: Send<'_>, data: Span) -> bool {
+        // One that the program gave up takes no new send.
+        let Some(peer) = self.peers.get_mut(to.0) else { return false };
+        // SAFETY: the caller vouches for the data.
+        unsafe { submit::at_once(&mut self.shared, peer, send, data) }
+    }
+
+    /// Sends a tagged message, if it is short and nothing is in its way.
+    ///
+    /// # Safety
+    /// The `len` bytes at `addr` must be readable.
+    #[inline(always)]
+    pub unsafe fn try_tag_send(
+        &mut self,
+        to: Endpoint,
+        tag: u64,
+        addr: *mut u8,
+        len: usize,
+    ) -> bool {
+        let send = Send { flow: Flow::Tag, tag, header: &[], delivery: Delivery::Auto };
+        // SAFETY: the caller vouches for the bytes.
+        unsafe { self.try_send(to, send, Span::host(addr, len)) }
+    }
+
+    /// Sends an active message with its payload, if it is short and nothing is in its way.
+    ///
+    /// # Safety
+    /// The `len` bytes at `addr` must be readable.
+    #[inline(always)]
+    pub unsafe fn try_am_send(
+        &mut self,
+        to: Endpoint,
+        id: u32,
+        header: &[u8],
+        addr: *mut u8,
+        len: usize,
+    ) -> bool {
+        let send = Send { flow: Flow::Active, tag: id.into(), header, delivery: Delivery::Auto };
+        // SAFETY: the caller vouches for the bytes.
+        unsafe { self.try_send(to, send, Span::host(addr, len)) }
+    }
+
+    /// Posts a receive from any peer, if no message waits. Returns its request and
+    /// [tail](Self::tail).
+    ///
+    /// # Safety
+    /// As for [`Buffer::from_raw_mut`].
+    #[inline(always)]
+    pub unsafe fn try_post(
+        &mut self,
+        (tag, mask): (u64, u64),
+        addr: *mut u8,
+        len: usize,
+    ) -> Option<(RequestId, *mut u8)> {
+        let shared = &mut self.shared;
+        if !(shared.messages.none_queued() && shared.requests.has_vacant()) {
+            return None;
+        }
+        // SAFETY: the caller vouches for the memory.
+        let room = unsafe { Buffer::from_raw_mut(addr, len) };
+        let slot = post::start(shared, Filter::masked(tag, mask), room);
+        shared.posted.push(&mut shared.requests, slot);
+        Some((shared.requests.id(slot), shared.requests.tail(slot)))
+    }
+
+    /// As [`discard`](Self::discard), with no lookup.
+    ///
+    /// # Safety
+    /// `tail` must be the [tail](Self::tail) of a request of this engine.
+    #[inline(always)]
+    pub unsafe fn discard_at(&mut self, tail: *mut u8) {
+        let requests = &mut self.shared.requests;
+        // SAFETY: the caller vouches for the tail.
+        requests.discard(unsafe { requests.of_tail(tail) });
+    }
+
+    /// As [`set_user_data`](Self::set_user_data), with no lookup.
+    ///
+    /// # Safety
+    /// As for [`discard_at`](Self::discard_at).
+    #[inline(always)]
+    pub unsafe fn set_user_data_at(&mut self, tail: *mut u8, data: u64) {
+        let requests = &mut self.shared.requests;
+        // SAFETY: the caller vouches for the tail.
+        let slot = unsafe { requests.of_tail(tail) };
+        requests[slot].user_data = data;
+    }
+
+    /// Whether a notice may be waiting.
+    #[inline(always)]
+    pub fn may_have_notices(&self) -> bool {
+        notify::maybe_any(&self.shared)
+    }
+
+    /// The [next notice](Self::next_notice), if it is an active message.
+    #[inline(always)]
+    pub fn next_active(&mut self) -> Option<ActiveMessage<'_>> {
+        notify::next_active(&mut self.shared, &mut self.peers)
+    }
+}
