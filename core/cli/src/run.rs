@@ -91,7 +91,7 @@ fn find(given: Option<&Path>) -> Result<PathBuf> {
     let Some(library) = places.iter().find(|place| place.is_file()) else {
         let places: Vec<_> = places.iter().map(|place| place.display().to_string()).collect();
         return Err(format!(
-            "there is no {}: build it with `cargo build --release -p plait-ucp`, then copy \
+            "there is no file {}: build it with `cargo build --release -p plait-ucp`, then copy \
              target/release/{LIBRARY} there or name it with --library",
             places.join(" or ")
         )

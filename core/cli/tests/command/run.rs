@@ -86,6 +86,7 @@ fn the_library_is_found_near_the_command_or_the_error_says_how_to_build_it() {
     fs::rename(&installed, folder.join("bin/libucp.so")).unwrap();
     assert!(preload().ok().ends_with("bin/libucp.so\n"));
     run("run --library Cargo.toml true").fails_with("is not a shared library");
+    run("run --library src true").fails_with("there is no file /");
     run("run").fails_with("PROGRAM");
 }
 
