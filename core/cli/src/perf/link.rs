@@ -8,11 +8,12 @@ use super::pages::Pages;
 use super::traffic::unusual;
 use crate::{Error, Result};
 use plait::{
-    ActiveMessage, Buffer, ConnectOptions, Context, Delivery, Endpoint, Event, Filter, RemoteKey,
-    Worker,
+    ActiveMessage, Buffer, ConnectOptions, Context, Delivery, Endpoint, ErrorKind, Event, Filter,
+    RemoteKey, Worker,
 };
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::fmt;
+use std::time::{Duration, Instant};
 
 /// The client id of `plait perf`. Its last byte is the version of this conversation.
 pub const CLIENT_ID: u64 = u64::from_be_bytes(*b"pl-perf2");
@@ -132,35 +133,70 @@ impl Link<'_> {
         Ok(self.worker.wait_timeout(close, CLOSE_PATIENCE).ok().map(drop)?)
     }
 
-    /// Tells the peer why this side is about to give up.
+    /// Tells the peer why this side is about to give up, unless the peer itself is the reason.
     pub fn complain(&mut self, error: &Error) {
-        let send =
-            self.worker.am_send(self.peer, COMPLAINT_ID, &[], printable(error), Delivery::Eager);
-        _ = self.worker.wait_timeout(send, COMPLAINT_PATIENCE);
+        if !is_peers_doing(error) {
+            let text = printable(error);
+            let send = self.worker.am_send(self.peer, COMPLAINT_ID, &[], text, Delivery::Eager);
+            _ = self.worker.wait_timeout(send, COMPLAINT_PATIENCE);
+        }
     }
 
     /// Closes after a failure. Returns its cause: the peer's complaint if there is one, or else
     /// `error`, which the peer is then told.
-    pub fn give_up(mut self, mut error: Error) -> Error {
-        self.worker.progress();
-        while let Some(event) = self.worker.next_event() {
-            if let Event::Active(message) = event
-                && message.id() == COMPLAINT_ID
-            {
-                error = complaint(&message);
-            }
-        }
+    pub fn give_up(mut self, error: Error) -> Error {
+        // The end of a thread's connection can overtake the complaint that explains it.
+        let may_come =
+            is_peers_doing(&error) && !matches!(error.downcast_ref(), Some(Departure(Some(_))));
+        let patience = if may_come { COMPLAINT_PATIENCE } else { Duration::ZERO };
+        let error = self.await_complaint(patience).unwrap_or(error);
         self.complain(&error);
         let close = self.worker.close(self.peer);
         _ = self.worker.wait_timeout(close, COMPLAINT_PATIENCE);
         error
     }
+
+    fn await_complaint(&mut self, patience: Duration) -> Option<Error> {
+        let deadline = Instant::now() + patience;
+        loop {
+            let has_ended = self.worker.probe(Filter::ANY.sent_by(self.peer)).is_err();
+            let left = deadline.saturating_duration_since(Instant::now());
+            match self.worker.wait_event(Some(if has_ended { Duration::ZERO } else { left })) {
+                Ok(Some(Event::Active(message))) if message.id() == COMPLAINT_ID => {
+                    return Some(complaint(&message));
+                }
+                Ok(Some(Event::Closed(_) | Event::Failed(..)) | None) | Err(_) => return None,
+                Ok(Some(_)) => {}
+            }
+        }
+    }
+}
+
+/// The other side has given up, and this is all that it said.
+#[derive(Debug)]
+pub struct Departure(pub Option<String>);
+
+impl fmt::Display for Departure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Some(why) => write!(f, "the other side gave up: {why}"),
+            None => f.write_str("the other side left in the middle of a test"),
+        }
+    }
+}
+
+impl std::error::Error for Departure {}
+
+/// Told such an error, the peer would report it in place of its own cause.
+fn is_peers_doing(error: &Error) -> bool {
+    let kind = error.downcast_ref().map(plait::Error::kind);
+    error.is::<Departure>() || matches!(kind, Some(ErrorKind::Closed | ErrorKind::PeerLost))
 }
 
 #[cold]
 pub fn complaint(message: &ActiveMessage<'_>) -> Error {
     let text = message.payload().map(|payload| payload.to_vec()).unwrap_or_default();
-    format!("the other side gave up: {}", printable(String::from_utf8_lossy(&text))).into()
+    Departure(Some(printable(String::from_utf8_lossy(&text)))).into()
 }
 
 /// Text from the peer must not steer the terminal.

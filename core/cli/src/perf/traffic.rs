@@ -244,7 +244,7 @@ pub fn wrong_length(len: usize, size: usize) -> Error {
 pub fn unusual(event: Event<'_>) -> Result<()> {
     match event {
         Event::Active(message) if message.id() == COMPLAINT_ID => Err(link::complaint(&message)),
-        Event::Closed(_) => Err("the other side left in the middle of a test".into()),
+        Event::Closed(_) => Err(link::Departure(None).into()),
         Event::Failed(_, error) => Err(error.into()),
         // Dropping another client's request turns it away.
         _ => Ok(()),

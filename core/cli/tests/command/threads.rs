@@ -1,7 +1,9 @@
 //! Several threads, the shared worker, and tokio. A run that succeeds has verified its data.
 
-use crate::support::{Running, field, rows, run};
+use crate::support::{Running, field, plait, rows, run};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::json;
+use std::os::unix::process::CommandExt;
 
 const SHARING: &str = "tag_lat,tag_bw,tag_sync_lat,tag_sync_bw,stream_lat,stream_bw";
 const ASYNC: &str = "async_lat,async_bw,async_stream";
@@ -57,4 +59,37 @@ fn threads_come_to_the_servers_one_port() {
         run(&format!("perf {addr} -x shm,tcp -t tag_bw,async_lat -T 2 --time 20ms -f")).ok();
     assert!(table.contains(" threads ") && table.lines().count() == 5, "{table}");
     server.finish().ok();
+}
+
+#[test]
+fn both_sides_name_the_cause_when_one_runs_short() {
+    // The address space holds a few such stacks, but not one for each thread.
+    const STACK_BYTES: u64 = 1 << 30;
+    let shortages = [
+        (Resource::Nofile, 40, "ulimit -n"),
+        (Resource::As, 8 * STACK_BYTES, "cannot start a thread"),
+    ];
+    for (resource, limit, cause) in shortages {
+        let start = |words: &str, is_short: bool| {
+            let mut command = plait(words);
+            let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
+            let confine = move || Ok(prlimit(None::<Pid>, resource, limit).map(drop)?);
+            if is_short {
+                // SAFETY: the closure makes one system call, and neither allocates nor locks.
+                unsafe { command.env("RUST_MIN_STACK", STACK_BYTES.to_string()).pre_exec(confine) };
+            }
+            Running::start(&mut command)
+        };
+        for test in ["tag_lat", "async_lat", "async_lat -M multi"] {
+            for server_is_short in [true, false] {
+                let mut server = start("perf --server --bind 127.0.0.1:0", server_is_short);
+                let addr = server.line().replace("listening on ", "");
+                let words = format!("perf {addr} -x tcp -T 48 -n 20 -t {test}");
+                for outcome in [start(&words, !server_is_short).finish(), server.finish()] {
+                    outcome.fails_with(cause);
+                    assert!(outcome.stderr.matches("gave up").count() <= 1, "{outcome:#?}");
+                }
+            }
+        }
+    }
 }

@@ -15,7 +15,7 @@ use crate::Result;
 use plait::shared::Connection;
 use plait::{Context, Endpoint, SharedWorker, Worker};
 use std::sync::Mutex;
-use std::thread;
+use std::{io, thread};
 
 /// Makes a member that uses a shared worker.
 pub type Enlist = fn(Connection, Case, &'static Test, Side) -> Result<Box<dyn Member>>;
@@ -58,30 +58,28 @@ pub fn begin(
             }
         }
     }
-    for member in &mut members {
-        member.begin().inspect_err(|why| link.complain(why))?;
-    }
+    members.iter_mut().try_for_each(|member| member.begin())?;
     Ok(Box::new(Team(members)))
 }
 
 impl Bench for Team {
     fn round(&mut self, link: &mut Link<'_>, iterations: u64) -> Result<Vec<Timing>> {
         let link = Mutex::new(link);
-        let run = |member: &mut dyn Member| {
+        let run = |member: &mut Box<dyn Member>| {
             member.round(iterations).inspect_err(|why| {
-                // The cause goes first, or the other side would report only a broken connection.
+                // The other threads may run for longer than the other side waits for a cause.
                 link.lock().into_iter().for_each(|mut link| link.complain(why));
                 member.abort();
             })
         };
         thread::scope(|scope| {
-            let threads =
-                Vec::from_iter(self.0.iter_mut().map(|member| {
-                    thread::Builder::new().spawn_scoped(scope, || run(&mut **member))
-                }));
+            // None starts after one that could not, or each side might wait for a member that the
+            // other has left out.
+            let threads: io::Result<Vec<_>> = (self.0.iter_mut())
+                .map(|member| thread::Builder::new().spawn_scoped(scope, || run(member)))
+                .collect();
             let mut timings = Vec::new();
-            for thread in threads {
-                let thread = thread.map_err(|why| format!("cannot start a thread: {why}"))?;
+            for thread in threads.map_err(|why| format!("cannot start a thread: {why}"))? {
                 timings.extend(thread.join().map_err(|_| "a thread panicked")??);
             }
             Ok(timings)
