@@ -5,6 +5,7 @@ mod cancel;
 mod ending;
 mod flow;
 mod keys;
+mod liveness;
 mod model;
 mod regions;
 mod release;

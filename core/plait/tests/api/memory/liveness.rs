@@ -1,0 +1,72 @@
+//! A program must not hang, or lose news, because a region happens to be mapped or a peer closes.
+
+use super::*;
+use plait::ErrorKind::Closed;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Instant;
+
+#[test]
+fn a_worker_that_spins_on_a_lock_still_serves_its_holder() {
+    on_remote_ways(|p, ab, ba| {
+        let (lock, lock_key) = Allocated.holding(p, &1u64.to_ne_bytes());
+        let (_data, data_key) = Registered.holding(p, noise(8, 1));
+        let [a, b] = &mut p.workers[..] else { panic!("there are two workers") };
+        let (take, over) = (Atomic::CompareSwap { expected: 0u64, new: 1 }, AtomicBool::new(false));
+        let is_taken = thread::scope(|scope| {
+            scope.spawn(|| {
+                let get = b.get(ba, &data_key, 0, vec![0; 8]);
+                if b.wait_timeout(get, LIMIT / 4).error().is_none() {
+                    lock.atomic_u64(0).unwrap().store(0, SeqCst);
+                }
+                while !over.load(SeqCst) {
+                    b.wait_event(Some(SOON)).unwrap();
+                }
+            });
+            let start = Instant::now();
+            let is_taken = (0..).take_while(|_: &u64| start.elapsed() < LIMIT / 4).any(|_| {
+                let attempt = a.fetch_atomic(ab, &lock_key, 0, take);
+                a.wait(attempt).ok().is_ok_and(|it| it.value() == 0)
+            });
+            over.store(true, SeqCst);
+            is_taken
+        });
+        assert!(is_taken, "the holder's get was never served");
+    });
+}
+
+#[test]
+fn a_served_put_that_stalls_holds_up_nothing_on_mapped_memory() {
+    for_pairs(
+        |way| is_plain(way) && way.transport == "shm",
+        &[],
+        |p, ab, _| {
+            let (_served, served) = Registered.holding(p, &vec![0; HUGE]);
+            let (_mapped, mapped) = Allocated.holding(p, noise(8, 1));
+            pending(p.a().put(ab, &served, 0, noise(HUGE, 1)));
+            let get = Verb::Get(8).start(p.a(), ab, &mapped, 0);
+            let got = p.a().wait_timeout(get, LIMIT / 10).ok().unwrap();
+            assert_same(got.data().unwrap(), noise(8, 1));
+        },
+    );
+}
+
+#[test]
+fn a_close_tells_of_a_put_that_its_target_never_saw() {
+    for_pairs(
+        |way| is_plain(way) && way.transport == "shm",
+        &[],
+        |p, ab, ba| {
+            let (region, key) = Registered.holding(p, &[0; 4]);
+            let close = p.b().close(ba);
+            p.b().wait_timeout(close, LIMIT).ok().unwrap();
+            p.does(|it| it.put(ab, &key, 0, "lost"));
+            p.workers.pop();
+            let close = p.a().close(ab);
+            let outcome = p.wait(close);
+            assert_eq!(bytes(&region), [0; 4]);
+            assert_eq!(outcome.error().map(|it| it.kind()), Some(Closed));
+        },
+    );
+}
