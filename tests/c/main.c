@@ -1,5 +1,6 @@
-/* usage: api TRANSPORT */
+/* usage: api TRANSPORT [TEST] */
 #include "test.h"
+#include <signal.h>
 
 const char *transport;
 plait_completion done = {.size = sizeof done};
@@ -96,19 +97,39 @@ bool frame_is(size_t index, const void *data, size_t length) {
            (length ? memcmp(done.frames[index].data, data, length) == 0 : !done.frames[index].data);
 }
 
-int main(int argc, char **argv) {
-    CHECK(argc == 2);
-    transport = argv[1];
-    void (*tests[])(void) = {
-        test_killed_peer, test_fork,      test_settings, test_growth,  test_bad_input,
-        test_clients,     test_addresses, test_tags,     test_layouts, test_messages,
-        test_stream,      test_one_sided, test_cancel,   test_polling, test_descriptor,
-        test_stop};
-    size_t count = sizeof tests / sizeof *tests;
-    for (size_t i = 0; i < count; i++) {
-        done = (plait_completion){.size = sizeof done};
-        tests[i]();
+static const char *running;
+
+static void on_alarm(int signal) {
+    const char *words[] = {running, " hangs on ", transport, "\n"};
+    for (int i = 0; i < 4; i++) {
+        if (write(STDERR_FILENO, words[i], strlen(words[i])) < 0) break;
     }
+    _exit(128 + signal);
+}
+
+#define TEST(name) {#name, test_##name}
+
+int main(int argc, char **argv) {
+    CHECK(argc >= 2);
+    transport = argv[1];
+    const struct {
+        const char *name;
+        void (*run)(void);
+    } tests[] = {TEST(killed_peer), TEST(fork),      TEST(settings),   TEST(growth),
+                 TEST(bad_input),   TEST(clients),   TEST(addresses),  TEST(tags),
+                 TEST(layouts),     TEST(messages),  TEST(stream),     TEST(one_sided),
+                 TEST(cancel),      TEST(polling),   TEST(descriptor), TEST(stop)};
+    size_t count = 0;
+    signal(SIGALRM, on_alarm);
+    for (size_t i = 0; i < sizeof tests / sizeof *tests; i++) {
+        running = tests[i].name;
+        if (argc > 2 && strcmp(argv[2], running)) continue;
+        done = (plait_completion){.size = sizeof done};
+        alarm(90);
+        tests[i].run();
+        count++;
+    }
+    CHECK(count > 0);
     printf("%zu tests passed on %s\n", count, transport);
     return 0;
 }

@@ -20,11 +20,12 @@ void test_tags(void) {
 
     uint64_t send = pending(plait_tag_send_sync(p.to_b, 1, data, 8, LATER, &done));
     EXPECT(PLAIT_PENDING, plait_wait(p.a, send, 10 * MS, &done));
-    OK(plait_tag_recv(p.b, NULL, 1, PLAIT_EXACT, room, 8, NULL, &done));
+    /* Its bytes are still with `a`, which moves only while this thread waits on it. */
+    uint64_t receive = pending(plait_tag_recv(p.b, NULL, 1, PLAIT_EXACT, room, 8, LATER, &done));
     OK(finish(p.a, send));
+    OK(finish(p.b, receive));
 
-    uint64_t receive =
-        pending(plait_tag_recv(p.b, p.to_a, 2, PLAIT_EXACT, room, LARGE, LATER, &done));
+    receive = pending(plait_tag_recv(p.b, p.to_a, 2, PLAIT_EXACT, room, LARGE, LATER, &done));
     OK(plait_tag_send(p.to_b, 2, data, LARGE, NULL, &done));
     OK(finish(p.b, receive));
     CHECK(done.length == LARGE && memcmp(room, data, LARGE) == 0);
