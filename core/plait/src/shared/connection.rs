@@ -1,5 +1,6 @@
 //! The handle of an endpoint of a shared worker.
 
+use super::claims::{Claimed, claimed};
 use super::framing::{Encoded, FRAMES, RESERVED_IDS};
 use super::inbox::Kind;
 use super::message::{self, Active, Request};
@@ -9,7 +10,8 @@ use super::slots::{Line, Outcome};
 use super::state::State;
 use super::worker::{probed, received};
 use super::{Operation, SharedWorker, Stream, Transfer, calls, lines, peers, reads};
-use crate::{Buffer, Completion, Delivery, Endpoint, Envelope, Error, Filter, Op, Path, Result};
+use crate::{Buffer, Completion, Delivery, Endpoint, Envelope, Error, ErrorKind, Filter, Op};
+use crate::{Path, Result};
 use plait_base::error;
 use plait_protocol::{Parting, keeper};
 use std::fmt;
@@ -129,28 +131,34 @@ impl Connection {
     /// up to the setting `max_allocation`, in case the receive is dropped.
     #[inline]
     pub fn tag_recv(&self, filter: impl Into<Filter>, buffer: impl Into<Buffer>) -> Transfer {
-        self.own(self.worker().start_receive(self.only(filter), buffer.into()), transferred)
+        self.own(self.start_receive(filter.into(), buffer.into()), transferred)
     }
 
     /// Receives a tagged message of any length. One past the setting `max_allocation` is dropped,
     /// and the receive fails as [`Limit`](crate::ErrorKind::Limit).
     pub fn tag_recv_vec(&self, filter: impl Into<Filter>) -> Operation<(Vec<u8>, Envelope)> {
-        self.own(self.worker().start_receive(self.only(filter), Buffer::EMPTY), received)
+        self.own(self.start_receive(filter.into(), Buffer::EMPTY), received)
     }
 
     /// Waits for a message that `filter` takes, and describes it without receiving it.
     pub fn probe(&self, filter: impl Into<Filter>) -> Operation<Envelope> {
-        self.own(self.worker().start_probe(self.only(filter)), probed)
+        self.own(self.worker().start_probe(Some(self.endpoint()), filter.into(), false), probed)
     }
 
     /// Describes the message that a receive would get now. It makes no progress.
     pub fn try_probe(&self, filter: impl Into<Filter>) -> Result<Option<Envelope>> {
-        self.worker().try_probe(self.only(filter))
+        self.worker().probe_now(Some(self.endpoint()), filter.into())
+    }
+
+    /// Waits for a message that `filter` takes, and sets it aside for a later fetch. Any receive
+    /// that waits goes first.
+    pub fn claim(&self, filter: impl Into<Filter>) -> Operation<Claimed> {
+        self.own(self.worker().start_probe(Some(self.endpoint()), filter.into(), true), claimed)
     }
 
     #[inline]
-    fn only(&self, filter: impl Into<Filter>) -> Filter {
-        filter.into().sent_by(self.endpoint())
+    fn start_receive(&self, filter: Filter, buffer: Buffer) -> Started {
+        self.worker().start_receive(Some(self.endpoint()), filter, buffer)
     }
 }
 
@@ -166,8 +174,20 @@ impl Connection {
     /// [`MAX_HEADER`](crate::MAX_HEADER) bytes, is copied before this returns.
     #[inline]
     pub fn am_send(&self, id: u32, header: &[u8], payload: impl Into<Buffer>) -> Transfer {
+        self.am_send_with(id, header, payload, Delivery::Auto)
+    }
+
+    /// As [`am_send`](Self::am_send), with a choice of how the payload travels.
+    #[inline]
+    pub fn am_send_with(
+        &self,
+        id: u32,
+        header: &[u8],
+        payload: impl Into<Buffer>,
+        delivery: Delivery,
+    ) -> Transfer {
         self.transfer(payload.into(), |worker, to, payload| match id {
-            ..RESERVED_IDS => worker.am_send(to, id, header, payload, Delivery::Auto),
+            ..RESERVED_IDS => worker.am_send(to, id, header, payload, delivery),
             _ => {
                 let why = error!(InvalidInput, "ids from {RESERVED_IDS:#x} on are plait's own");
                 Op::failed(why, Some(to), payload)
@@ -178,6 +198,13 @@ impl Connection {
     /// Receives the next active message, whatever its id.
     pub fn am_recv(&self) -> Operation<Active> {
         self.take(Kind::Active, message::active)
+    }
+
+    /// As [`am_recv`](Self::am_recv), but leaves the payload to be fetched into a buffer of the
+    /// program's. A payload that waits at its sender may then be past `max_allocation`.
+    pub fn am_claim(&self) -> Operation<Claimed> {
+        let line = Line::Inbox(self.endpoint(), Kind::Active);
+        self.own(self.worker().start(|state| Err(lines::join(state, line, true))), claimed)
     }
 
     /// Sends contiguous buffers as one message. The completion's buffer has them as its
@@ -244,7 +271,7 @@ impl Connection {
 
     fn take<T>(&self, kind: Kind, finish: Finish<T, Error>) -> Operation<T> {
         let line = Line::Inbox(self.endpoint(), kind);
-        self.own(self.worker().start(|state| Err(lines::join(state, line))), finish)
+        self.own(self.worker().start(|state| Err(lines::join(state, line, false))), finish)
     }
 }
 
@@ -284,6 +311,17 @@ impl Connection {
     /// [`Worker::flush`](crate::Worker::flush).
     pub fn flush(&self) -> Operation<()> {
         self.submit(Buffer::EMPTY, Purpose::Other, succeeded, |it, to, _| it.worker.flush(to))
+    }
+
+    /// Waits until no more can come from the peer. It succeeds if the peer has shut down or either
+    /// side has closed, and otherwise gives the connection's failure.
+    ///
+    /// What the peer had sent may still wait to be received.
+    pub fn ended(&self) -> Operation<()> {
+        self.take(Kind::End, |outcome, _| match outcome.into_error() {
+            why if why.kind() == ErrorKind::Closed => Ok(()),
+            why => Err(why),
+        })
     }
 
     /// Sends no more messages of any kind, after the earlier ones. The peer may go on sending.

@@ -3,15 +3,16 @@
 //! Each keeps its sender's credit until it is taken, so the queues are as bounded as the engine's.
 //! A large payload stays with its sender until an operation is due the message.
 
+use super::claims::{self, Claim, Content};
 use super::framing::{self, Cause, Head};
 use super::lines::Queue;
 use super::slots::{Job, Outcome};
 use super::state::State;
-use super::{calls, peers};
+use super::{calls, peers, roaming, tags};
 use crate::{Buffer, Completion, Endpoint, Error, Message, Op, RequestId, Result};
 use plait_base::slab::Key;
-use plait_protocol::Notice;
 use plait_protocol::keeper::{allocate, past_limit};
+use plait_protocol::{Letter, Notice};
 use std::mem;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,6 +20,8 @@ pub enum Kind {
     Active,
     Frames,
     Request,
+    /// No message is of this kind, so its line waits for the end of the peer's messages.
+    End,
 }
 
 pub enum Payload {
@@ -96,12 +99,17 @@ fn end(state: &mut State, endpoint: Endpoint, why: Option<Error>) {
     for queue in state.peers.get(endpoint).into_iter().flat_map(|peer| &peer.inbox) {
         queue.waiters.iter().for_each(|&key| state.slots.wake(key));
     }
+    // An endpoint can end while its worker is parked, which counts as no progress.
+    tags::wake_probes(state);
 }
 
 fn arrive(state: &mut State, mut parcel: Parcel) -> Result<(), (Error, Box<Parcel>)> {
     let (from, limit) = (parcel.sender, state.limit);
     let checked = match parcel.id {
-        ..framing::RESERVED_IDS if parcel.len > limit => Ok(Err(past_limit(parcel.len, limit))),
+        // A payload that waits at its sender may yet be fetched into the program's own memory.
+        ..framing::RESERVED_IDS if parcel.is_ready() && parcel.len > limit => {
+            Ok(Err(past_limit(parcel.len, limit)))
+        }
         framing::FRAMES..=framing::REPLY => parcel.head().map(|head| head.check_size(limit)),
         framing::REFUSAL => framing::parse_refusal(&parcel.header, parcel.len)
             .map(|(call, why)| calls::refused(state, from, call, why))
@@ -156,7 +164,7 @@ pub fn fetch(state: &mut State, parcel: &mut Parcel) -> Result<Option<RequestId>
     let Payload::Announced(message) = parcel.payload else { return Ok(None) };
     let room = match parcel.is_framed() {
         true => parcel.head().and_then(|head| head.room()),
-        false => allocate(parcel.len, parcel.len).map(Buffer::from),
+        false => allocate(parcel.len, state.limit).map(Buffer::from),
     };
     match room.map(|room| state.engine().fetch(message, room)) {
         Ok(Op::Pending(request)) => {
@@ -188,13 +196,34 @@ fn with_queue(
 fn lose(state: &mut State, queue: &mut Queue<Parcel>, rank: usize) {
     let Some(parcel) = queue.remove_item(rank) else { return };
     state.engine().free_active(parcel.sender, parcel.credit);
-    // The waiter that is left without an item may now be due the endpoint's end.
-    queue.waiters.get(queue.items.len()).into_iter().for_each(|&key| state.slots.wake(key));
+    leave_empty_handed(state, queue);
+}
+
+/// The waiter that has just been left without an item may be due the endpoint's end, or another
+/// peer's message.
+fn leave_empty_handed(state: &mut State, queue: &mut Queue<Parcel>) {
+    let Some(&key) = queue.waiters.get(queue.items.len()) else { return };
+    if roaming::come_back(state, key) { queue.remove_waiter(key) } else { state.slots.wake(key) }
 }
 
 pub fn serve(state: &mut State, from: Endpoint, kind: Kind) {
+    pair(state, from, kind);
+    roaming::serve(state);
+}
+
+/// Introduces the messages of one inbox to the operations that are due them.
+pub fn pair(state: &mut State, from: Endpoint, kind: Kind) {
     with_queue(state, from, kind, |state, queue| {
-        while let Some(rank) = queue.next_pair() {
+        loop {
+            if kind == Kind::Active && roaming::enter(state, from, queue) {
+                leave_empty_handed(state, queue);
+            }
+            let Some(rank) = queue.next_pair() else { break };
+            let claims = roaming::wish(state, queue.waiters[rank]).is_some_and(|it| it.claims);
+            if claims && matches!(queue.items[rank].payload, Payload::Announced(_)) {
+                state.slots.wake(queue.waiters[rank]);
+                continue;
+            }
             match fetch(state, &mut queue.items[rank]) {
                 Ok(Some(request)) => {
                     let key = state.slots.add(Job::Fetch(from, kind));
@@ -204,6 +233,9 @@ pub fn serve(state: &mut State, from: Endpoint, kind: Kind) {
                 Ok(None) => {}
                 Err(_) => lose(state, queue, rank),
             }
+        }
+        if kind == Kind::Active && queue.items.len() > queue.waiters.len() {
+            roaming::stock(state, from);
         }
     });
 }
@@ -224,14 +256,21 @@ pub fn complete(state: &mut State, key: Key, request: RequestId, completion: Com
     serve(state, from, kind);
 }
 
-pub fn take(state: &mut State, key: Key, from: Endpoint, kind: Kind) -> Option<Outcome> {
+pub fn take(
+    state: &mut State,
+    key: Key,
+    from: Endpoint,
+    kind: Kind,
+    claims: bool,
+) -> Option<Outcome> {
     let queue = &mut state.peers.get(from)?.inbox[kind as usize];
     let engine = &mut state.worker.driver.engine;
     match queue.rank(key) {
-        Some(rank) if queue.items[rank].is_ready() => {
+        // Only a claim leaves the payload that it is due at the sender.
+        Some(rank) if !matches!(queue.items[rank].payload, Payload::Arriving(_)) => {
             let parcel = queue.take(rank)?;
             engine.free_active(from, parcel.credit);
-            Some(Outcome::Parcel(parcel))
+            Some(if claims { claim(state, parcel) } else { Outcome::Parcel(parcel) })
         }
         Some(_) => None,
         None => {
@@ -240,4 +279,17 @@ pub fn take(state: &mut State, key: Key, from: Endpoint, kind: Kind) -> Option<O
             Some(Outcome::Failed(why))
         }
     }
+}
+
+fn claim(state: &mut State, mut parcel: Parcel) -> Outcome {
+    let mut envelope = claims::envelope(state, parcel.len, parcel.sender);
+    let content = match parcel.payload {
+        Payload::Announced(message) => Content::Engine(message),
+        _ => match parcel.take_payload() {
+            Ok(it) => Content::Here(Letter { place: 0, envelope, bytes: it.into_vec().ok() }),
+            Err(why) => return Outcome::Failed(why),
+        },
+    };
+    envelope.tag = parcel.id.into();
+    Outcome::Claimed(Claim { envelope, header: parcel.header, content })
 }

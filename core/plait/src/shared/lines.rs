@@ -5,11 +5,22 @@
 
 use super::slots::{Job, Line, Outcome, Slots};
 use super::state::State;
-use super::{inbox, peers};
+use super::{inbox, peers, roaming};
 use crate::Error;
 use plait_base::error;
 use plait_base::slab::Key;
 use std::collections::VecDeque;
+
+/// How an operation waits in its line.
+#[derive(Clone, Copy)]
+pub struct Wish {
+    /// Its place among all that joined a line.
+    pub order: u64,
+    /// It leaves a payload where it is.
+    pub claims: bool,
+    /// It takes from any peer.
+    pub roams: bool,
+}
 
 pub struct Queue<T> {
     pub items: VecDeque<T>,
@@ -25,6 +36,10 @@ impl<T> Default for Queue<T> {
 }
 
 impl<T> Queue<T> {
+    pub fn paired(&self) -> usize {
+        self.paired
+    }
+
     /// The rank of the next waiter and item that have not met.
     pub fn next_pair(&mut self) -> Option<usize> {
         let rank = Some(self.paired).filter(|&it| it < self.items.len().min(self.waiters.len()));
@@ -73,10 +88,17 @@ pub fn listener_closed() -> Error {
     error!(Closed, "the listener was closed")
 }
 
-pub fn join(state: &mut State, line: Line) -> Key {
-    let key = state.slots.add(Job::Take(line));
+pub fn join(state: &mut State, line: Line, claims: bool) -> Key {
     let peers = &mut state.peers;
+    peers.joins += 1;
+    let wish = Wish { order: peers.joins, claims, roams: matches!(line, Line::AnyInbox) };
+    let key = state.slots.add(Job::Take(line, wish));
     let waiters = match line {
+        Line::AnyInbox => {
+            peers.roaming.waiters.insert(wish.order, key);
+            roaming::serve(state);
+            return key;
+        }
         Line::Clients(listener) => {
             peers.listeners.get_mut(&listener).map(|it| &mut it.waiters).ok_or_else(listener_closed)
         }
@@ -102,10 +124,11 @@ pub fn serve(state: &mut State, line: Line) {
         }
         Line::Joined => peers.joined.wake_pairs(slots),
         Line::Inbox(from, kind) => inbox::serve(state, from, kind),
+        Line::AnyInbox => {}
     }
 }
 
-pub fn take(state: &mut State, key: Key, line: Line) -> Option<Outcome> {
+pub fn take(state: &mut State, key: Key, line: Line, wish: Wish) -> Option<Outcome> {
     let outcome = match line {
         Line::Clients(listener) => {
             let queue = state.peers.listeners.get_mut(&listener)?;
@@ -115,21 +138,24 @@ pub fn take(state: &mut State, key: Key, line: Line) -> Option<Outcome> {
         }
         Line::Joined => {
             let endpoint = state.peers.joined.take(state.peers.joined.rank(key)?)?;
-            peers::hold(state, endpoint)
+            let held = peers::take_offer(state, endpoint);
+            held.map_or_else(Outcome::Failed, |()| Outcome::Connected(endpoint))
         }
-        Line::Inbox(from, kind) => inbox::take(state, key, from, kind)?,
+        Line::Inbox(from, kind) => inbox::take(state, key, from, kind, wish.claims)?,
+        Line::AnyInbox => return None,
     };
     state.slots.remove(key);
     Some(outcome)
 }
 
-pub fn leave(state: &mut State, key: Key, line: Line) {
+pub fn leave(state: &mut State, key: Key, line: Line, wish: Wish) {
     let peers = &mut state.peers;
     match line {
         Line::Clients(it) => {
             peers.listeners.get_mut(&it).into_iter().for_each(|it| it.remove_waiter(key))
         }
         Line::Joined => peers.joined.remove_waiter(key),
+        Line::AnyInbox => _ = peers.roaming.waiters.remove(&wish.order),
         Line::Inbox(from, kind) => {
             peers.get(from).into_iter().for_each(|it| it.inbox[kind as usize].remove_waiter(key));
         }

@@ -34,7 +34,8 @@ impl Listener {
     }
 
     fn take<T>(&self, finish: Finish<T, crate::Error>) -> Operation<T> {
-        let started = self.worker.start(|it| Err(lines::join(it, Line::Clients(self.listener))));
+        let started =
+            self.worker.start(|it| Err(lines::join(it, Line::Clients(self.listener), false)));
         self.worker.own(started, finish)
     }
 
@@ -81,10 +82,17 @@ impl Incoming {
 
     /// Lets the client in.
     pub fn accept(self) -> Result<Connection> {
-        let mut state = self.worker.hub().lock()?;
+        let worker = self.worker.clone();
+        self.accept_on(&worker)
+    }
+
+    /// Lets the client in on any worker, so that one listener can feed a worker for each thread.
+    pub fn accept_on(self, worker: &SharedWorker) -> Result<Connection> {
+        self.worker.hub().lineage.check()?;
+        let mut state = worker.hub().lock()?;
         let endpoint = state.worker.accept(self.request)?;
-        peers::count_handle(&mut state, endpoint)?;
-        Ok(Connection::counted(self.worker.clone(), endpoint))
+        peers::hold_socket(&mut state, endpoint)?;
+        Ok(Connection::counted(worker.clone(), endpoint))
     }
 
     /// Turns the client away. It fails as [`Rejected`](crate::ErrorKind::Rejected).

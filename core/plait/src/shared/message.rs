@@ -5,7 +5,7 @@ use super::operation::{Owner, succeeded};
 use super::plain::Purpose;
 use super::slots::Outcome;
 use super::{Connection, Operation, Transfer, calls};
-use crate::{Buffer, Result};
+use crate::{Buffer, Endpoint, Result};
 use std::fmt;
 
 /// An active message that has been received.
@@ -14,6 +14,8 @@ use std::fmt;
 pub struct Active {
     /// The id that the sender gave it.
     pub id: u32,
+    /// The endpoint that it came by. [`connection`](super::SharedWorker::connection) gives a handle.
+    pub sender: Endpoint,
     /// The header.
     pub header: Vec<u8>,
     /// The payload.
@@ -89,7 +91,7 @@ impl fmt::Debug for Request {
 pub(super) fn active(outcome: Outcome, _: Option<Owner>) -> Result<Active> {
     let Outcome::Parcel(mut parcel) = outcome else { return Err(outcome.into_error()) };
     let payload = parcel.take_payload()?.into_vec().unwrap_or_default();
-    Ok(Active { id: parcel.id, header: parcel.header, payload })
+    Ok(Active { id: parcel.id, sender: parcel.sender, header: parcel.header, payload })
 }
 
 pub(super) fn frames(outcome: Outcome, _: Option<Owner>) -> Result<Vec<Vec<u8>>> {

@@ -53,6 +53,7 @@
 
 // What the program holds.
 mod batches;
+mod claims;
 mod connection;
 mod driver;
 mod listener;
@@ -75,15 +76,18 @@ mod calls;
 mod framing;
 mod inbox;
 mod lines;
+mod orphans;
 mod peers;
 mod plain;
 mod reads;
+mod roaming;
 mod slots;
 mod state;
 mod tags;
 
 #[doc(hidden)]
 pub use batches::OperationId;
+pub use claims::Claimed;
 pub use connection::Connection;
 pub use driver::Driver;
 pub use framing::RESERVED_IDS;

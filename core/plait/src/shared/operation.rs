@@ -15,6 +15,7 @@ use std::time::Duration;
 use std::{fmt, io, mem};
 
 /// What a pending operation keeps alive.
+#[derive(Clone)]
 pub(super) enum Owner {
     Worker(SharedWorker),
     Connection(Connection),
@@ -48,7 +49,8 @@ pub(super) type Finish<T, E> = fn(Outcome, Option<Owner>) -> Result<T, E>;
 ///
 /// | operation | dropping it |
 /// | --- | --- |
-/// | A receive, a read or an accept | Loses nothing. What it had taken goes to the next, in order |
+/// | A receive, a claim, a read or an accept | Loses nothing. What it had taken goes to the next, in order |
+/// | A [fetch](super::Claimed::fetch) | Drops the message |
 /// | A send of a message | Cancels it. The message arrives whole or not at all |
 /// | A stream send | Cancels it. Some first part of its bytes arrives |
 /// | A put, a get, an atomic | Cancels it. It may have taken effect, a put or a get in part |

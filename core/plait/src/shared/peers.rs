@@ -3,24 +3,40 @@
 use super::inbox::{self, Parcel};
 use super::lines::{self, Queue};
 use super::plain::{self, Purpose, Started};
+use super::roaming::Roaming;
 use super::slots::{Job, Line, Outcome};
 use super::state::State;
-use super::{calls, tags};
+use super::{calls, orphans, roaming, tags};
 use crate::wireup::Arrival;
 use crate::{ConnectOptions, ConnectionRequest, Endpoint, Error, Listener, Op, Result};
 use plait_base::error;
 use plait_base::slab::Key;
 use plait_protocol::Parting;
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::mem;
 use std::net::SocketAddr;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    /// It was connected or accepted, so closing it ends both directions.
+    Socket,
+    /// It joined, and stays open for whoever takes it out of that line.
+    Offered {
+        was_used: bool,
+    },
+    Other,
+}
 
 /// What waits on an endpoint that has not been closed.
 pub struct Peer {
     endpoint: Endpoint,
     /// How many connections, not counting their clones, stand for it.
     handles: usize,
+    origin: Origin,
     /// By [kind](inbox::Kind).
-    pub inbox: [Queue<Parcel>; 3],
+    pub inbox: [Queue<Parcel>; 4],
+    /// Its place among the [stocked](Roaming::stocked) inboxes.
+    pub turn: Option<u64>,
     /// Stream receives whose outcome has not been taken, oldest first.
     pub readers: VecDeque<Key>,
     pub calls: BTreeSet<Key>,
@@ -32,9 +48,12 @@ pub struct Peers {
     table: Vec<Option<Box<Peer>>>,
     pub listeners: HashMap<Listener, Queue<ConnectionRequest>>,
     pub joined: Queue<Endpoint>,
+    pub roaming: Roaming,
+    /// How many operations have joined a line.
+    pub joins: u64,
 }
 
-fn number(endpoint: Endpoint) -> usize {
+pub fn number(endpoint: Endpoint) -> usize {
     endpoint.to_bits() as u32 as usize
 }
 
@@ -52,38 +71,84 @@ pub fn closed() -> Error {
 /// The record of an endpoint, made if need be. It fails if the endpoint has been closed.
 pub fn record(state: &mut State, endpoint: Endpoint) -> Result<&mut Peer> {
     state.engine().check(endpoint)?;
+    if state.peers.get(endpoint).is_none() {
+        orphans::succeed(state, endpoint);
+    }
     let table = &mut state.peers.table;
     if table.len() <= number(endpoint) {
         table.resize_with(number(endpoint) + 1, || None);
     }
     Ok(table[number(endpoint)].get_or_insert_with(|| {
         let (inbox, readers, calls) = Default::default();
-        Box::new(Peer { endpoint, handles: 0, inbox, readers, calls })
+        Box::new(Peer {
+            endpoint,
+            handles: 0,
+            origin: Origin::Other,
+            inbox,
+            turn: None,
+            readers,
+            calls,
+        })
     }))
 }
 
-/// Counts a new handle of an endpoint, which is then no longer offered as one that joined.
+/// Counts one more handle of an endpoint.
 pub fn count_handle(state: &mut State, endpoint: Endpoint) -> Result<()> {
-    record(state, endpoint)?.handles += 1;
-    if let Some(rank) = state.peers.joined.items.iter().position(|&it| it == endpoint) {
-        state.peers.joined.remove_item(rank);
-        lines::serve(state, Line::Joined);
+    let peer = record(state, endpoint)?;
+    peer.handles += 1;
+    if let Origin::Offered { was_used } = &mut peer.origin {
+        *was_used = true;
     }
     Ok(())
 }
 
-pub fn hold(state: &mut State, endpoint: Endpoint) -> Outcome {
-    count_handle(state, endpoint).map_or_else(Outcome::Failed, |()| Outcome::Connected(endpoint))
+/// Counts the first handle of an endpoint that was connected or accepted.
+pub fn hold_socket(state: &mut State, endpoint: Endpoint) -> Result<()> {
+    record(state, endpoint)?.origin = Origin::Socket;
+    count_handle(state, endpoint)
+}
+
+/// Counts a handle of an endpoint from a worker address, which is then no longer offered.
+pub fn hold_paired(state: &mut State, endpoint: Endpoint) -> Result<()> {
+    if mem::replace(&mut record(state, endpoint)?.origin, Origin::Other) != Origin::Other {
+        withdraw_offer(state, endpoint);
+    }
+    count_handle(state, endpoint)
+}
+
+/// Counts a handle of an endpoint that has just left the line of those that joined.
+pub fn take_offer(state: &mut State, endpoint: Endpoint) -> Result<()> {
+    record(state, endpoint)?.origin = Origin::Other;
+    count_handle(state, endpoint)
+}
+
+fn withdraw_offer(state: &mut State, endpoint: Endpoint) {
+    if let Some(rank) = state.peers.joined.items.iter().position(|&it| it == endpoint) {
+        state.peers.joined.remove_item(rank);
+        lines::serve(state, Line::Joined);
+    }
+}
+
+/// Closes the offered endpoints on which the program may have sent, once it can no longer take them.
+pub fn close_used_offers(state: &mut State) {
+    let is_used = |peer: &&Peer| peer.origin == Origin::Offered { was_used: true };
+    let peers = state.peers.table.iter().filter_map(Option::as_deref);
+    let used: Vec<_> = peers.filter(is_used).map(|peer| peer.endpoint).collect();
+    used.into_iter().for_each(|endpoint| close(state, endpoint));
 }
 
 /// Closes an endpoint in the background if this was its last handle.
 pub fn let_go(state: &mut State, endpoint: Endpoint) {
-    let Some(peer) = state.peers.get(endpoint) else { return };
+    let Some(peer) = state.peers.get(endpoint) else { return orphans::let_go(state, endpoint) };
     peer.handles -= 1;
-    if peer.handles == 0 {
-        let op = release(state, endpoint, Parting::Close);
-        plain::start_detached(state, op, Purpose::Close);
+    if peer.handles == 0 && !matches!(peer.origin, Origin::Offered { .. }) {
+        close(state, endpoint);
     }
+}
+
+fn close(state: &mut State, endpoint: Endpoint) {
+    let op = release(state, endpoint, Parting::Close);
+    plain::start_detached(state, op, Purpose::Close);
 }
 
 pub fn abort(state: &mut State, endpoint: Endpoint) {
@@ -102,9 +167,17 @@ pub fn release(state: &mut State, endpoint: Endpoint, parting: Parting) -> Op {
     calls::end_all(state, endpoint, &why);
     let slot = state.peers.table.get_mut(number(endpoint));
     if let Some(peer) = slot.and_then(|slot| slot.take_if(|it| it.endpoint == endpoint)) {
-        for queue in peer.inbox {
+        for mut queue in peer.inbox {
+            queue.waiters.retain(|&key| !roaming::come_back(state, key));
             let parcels = queue.close(&mut state.slots, &why);
             parcels.into_iter().for_each(|parcel| inbox::discard(state, parcel));
+        }
+        peer.turn.into_iter().for_each(|turn| _ = state.peers.roaming.stocked.remove(&turn));
+        roaming::serve(state);
+        match peer.origin {
+            Origin::Socket => orphans::closed(state, endpoint, peer.handles),
+            Origin::Offered { .. } => withdraw_offer(state, endpoint),
+            Origin::Other => {}
         }
     }
     tags::end_probes(state, endpoint, &why);
@@ -113,12 +186,8 @@ pub fn release(state: &mut State, endpoint: Endpoint, parting: Parting) -> Op {
 
 /// Closes every listener, and every endpoint by force.
 pub fn end_all(state: &mut State) {
-    let Peers { table, listeners, joined } = &mut state.peers;
-    let known = table.iter().flatten().map(|peer| peer.endpoint);
-    let mut endpoints: BTreeSet<_> = known.collect();
-    while let Some(endpoint) = joined.remove_item(0) {
-        endpoints.insert(endpoint);
-    }
+    let Peers { table, listeners, .. } = &mut state.peers;
+    let endpoints: Vec<_> = table.iter().flatten().map(|peer| peer.endpoint).collect();
     let listeners: Vec<_> = listeners.keys().copied().collect();
     listeners.into_iter().for_each(|listener| unlisten(state, listener));
     endpoints.into_iter().for_each(|endpoint| abort(state, endpoint));
@@ -139,6 +208,8 @@ pub fn arrive(state: &mut State, arrival: Arrival) {
             lines::serve(state, Line::Clients(listener));
         }
         Arrival::Joined(endpoint) => {
+            let Ok(peer) = record(state, endpoint) else { return };
+            peer.origin = Origin::Offered { was_used: false };
             state.peers.joined.items.push_back(endpoint);
             lines::serve(state, Line::Joined);
         }

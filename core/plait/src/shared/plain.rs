@@ -1,4 +1,4 @@
-//! Operations that are one request of the engine, and receive no message.
+//! Operations that are one request of the engine, and have nothing to give back if they are dropped.
 
 use super::slots::{Job, Outcome};
 use super::state::State;
@@ -63,7 +63,10 @@ pub fn occupy(state: &mut State, key: Key, request: RequestId, purpose: Purpose)
 #[inline]
 pub fn conclude(state: &mut State, purpose: Purpose, completion: Completion) -> Outcome {
     match (purpose, completion.error()) {
-        (Purpose::Connect(endpoint), None) => return peers::hold(state, endpoint),
+        (Purpose::Connect(endpoint), None) => {
+            let held = peers::hold_socket(state, endpoint);
+            return held.map_or_else(Outcome::Failed, |()| Outcome::Connected(endpoint));
+        }
         (Purpose::Connect(endpoint), Some(error)) => {
             peers::abort(state, endpoint);
             return Outcome::Failed(error.clone());

@@ -1,6 +1,7 @@
 //! The table of unfinished operations, and of who waits for each.
 
-use super::{calls, inbox, plain, reads, tags};
+use super::lines::Wish;
+use super::{calls, claims, inbox, plain, reads, tags};
 use crate::{
     Completion, ConnectionRequest, Endpoint, Envelope, Error, Filter, Listener, RequestId,
 };
@@ -15,6 +16,7 @@ pub enum Outcome {
     Completed(Completion),
     Landed(Landed),
     Probed(Envelope),
+    Claimed(claims::Claim),
     Client(ConnectionRequest),
     /// An endpoint with one more handle counted.
     Connected(Endpoint),
@@ -28,6 +30,8 @@ pub enum Line {
     Clients(Listener),
     Joined,
     Inbox(Endpoint, inbox::Kind),
+    /// The active messages of any peer.
+    AnyInbox,
 }
 
 pub enum Job {
@@ -37,8 +41,9 @@ pub enum Job {
     Lookup,
     Tag(tags::Receive),
     Probe(Filter),
+    Claim(Filter),
     Read(reads::Read),
-    Take(Line),
+    Take(Line, Wish),
     /// The fetch of a parcel that waits in an inbox.
     Fetch(Endpoint, inbox::Kind),
     Call(calls::Call),

@@ -1,6 +1,7 @@
 //! All that lies behind the lock, and the way from the worker's events to the operations.
 
 use super::duty::Duty;
+use super::orphans::Orphans;
 use super::peers::Peers;
 use super::polling::Pace;
 use super::slots::{Job, Outcome, Slots};
@@ -20,6 +21,7 @@ pub struct State {
     pub pace: Pace,
     pub tags: Tags,
     pub peers: Peers,
+    pub orphans: Orphans,
     /// The most that is allocated for one message.
     pub limit: usize,
 }
@@ -33,6 +35,7 @@ impl State {
             pace: Pace::default(),
             tags: Tags::default(),
             peers: Peers::default(),
+            orphans: Orphans::default(),
             limit: values.max_allocation.try_into().unwrap_or(usize::MAX),
             worker,
         }
@@ -142,8 +145,9 @@ impl State {
             },
             Job::Tag(_) => tags::take(self, key),
             &mut Job::Probe(filter) => tags::take_probe(self, key, filter),
+            &mut Job::Claim(filter) => tags::take_claim(self, key, filter),
             Job::Read(_) => reads::take(self, key),
-            &mut Job::Take(line) => lines::take(self, key, line),
+            &mut Job::Take(line, wish) => lines::take(self, key, line, wish),
             Job::Plain(_) | Job::Lookup | Job::Fetch(..) | Job::Call(_) => None,
         }
     }
@@ -154,13 +158,13 @@ impl State {
             Some(Job::Plain(_)) => plain::cancel(self, key, why),
             Some(Job::Lookup) => self.slots.finish(key, Outcome::Failed(why)),
             Some(Job::Tag(_)) => tags::cancel(self, key, why),
-            Some(Job::Probe(_)) => {
+            Some(Job::Probe(_) | Job::Claim(_)) => {
                 self.tags.forget_probe(key);
                 self.slots.finish(key, Outcome::Failed(why));
             }
             Some(Job::Read(_)) => reads::cancel(self, key, why),
-            Some(&mut Job::Take(line)) => {
-                lines::leave(self, key, line);
+            Some(&mut Job::Take(line, wish)) => {
+                lines::leave(self, key, line, wish);
                 self.slots.finish(key, Outcome::Failed(why));
             }
             Some(Job::Call(_)) => calls::cancel(self, key, why),
@@ -177,9 +181,9 @@ impl State {
         match self.slots.job(key) {
             Some(Job::Plain(_)) => return plain::abandon(self, key, carry_on),
             Some(Job::Tag(_)) => return tags::abandon(self, key),
-            Some(Job::Probe(_)) => self.tags.forget_probe(key),
+            Some(Job::Probe(_) | Job::Claim(_)) => self.tags.forget_probe(key),
             Some(Job::Read(_)) => reads::abandon(self, key),
-            Some(&mut Job::Take(line)) => lines::leave(self, key, line),
+            Some(&mut Job::Take(line, wish)) => lines::leave(self, key, line, wish),
             Some(Job::Call(_)) => calls::abandon(self, key, carry_on),
             Some(&mut Job::Done(Outcome::Connected(endpoint))) => peers::let_go(self, endpoint),
             Some(Job::Done(_) | Job::Lookup | Job::Fetch(..)) | None => {}

@@ -3,6 +3,7 @@
 //! The engine matches as usual. The message of a receive that is given up becomes a *returned
 //! letter*, and [`reorder`] deals the letters out again as if that receive had never been.
 
+use super::claims::{Claim, Content};
 use super::peers;
 use super::plain::{Started, dropped};
 use super::slots::{Job, Outcome};
@@ -283,18 +284,22 @@ pub fn probe(state: &mut State, filter: Filter) -> Result<Option<Envelope>> {
     peek(state, filter)
 }
 
-fn peek(state: &mut State, filter: Filter) -> Result<Option<Envelope>> {
+/// The letter that a new receive would get, unless the engine has an older message for it.
+fn next_letter(state: &mut State, filter: Filter) -> Option<&Letter> {
     let engine = &mut state.worker.driver.engine;
-    match state.tags.unclaimed.iter().find(|letter| letter.suits(filter)) {
-        Some(letter) if engine.next_place(filter).is_none_or(|next| letter.place < next) => {
-            Ok(Some(letter.envelope))
-        }
-        _ => engine.probe(filter).map_err(stale_as_closed),
+    let letter = state.tags.unclaimed.iter().find(|letter| letter.suits(filter));
+    letter.filter(|letter| engine.next_place(filter).is_none_or(|next| letter.place < next))
+}
+
+fn peek(state: &mut State, filter: Filter) -> Result<Option<Envelope>> {
+    match next_letter(state, filter) {
+        Some(letter) => Ok(Some(letter.envelope)),
+        None => state.engine().probe(filter).map_err(stale_as_closed),
     }
 }
 
-pub fn start_probe(state: &mut State, filter: Filter) -> Key {
-    let key = state.slots.add(Job::Probe(filter));
+pub fn start_probe(state: &mut State, filter: Filter, claims: bool) -> Key {
+    let key = state.slots.add(if claims { Job::Claim(filter) } else { Job::Probe(filter) });
     state.tags.probes.push((key, filter));
     key
 }
@@ -304,6 +309,37 @@ pub fn take_probe(state: &mut State, key: Key, filter: Filter) -> Option<Outcome
     state.tags.forget_probe(key);
     state.slots.remove(key);
     Some(found.map_or_else(Outcome::Failed, Outcome::Probed))
+}
+
+/// A claim is a probe until its outcome is asked for, so one that is given up has nothing to return.
+pub fn take_claim(state: &mut State, key: Key, filter: Filter) -> Option<Outcome> {
+    reorder(state);
+    let found = match next_letter(state, filter).map(|letter| letter.place) {
+        Some(place) => {
+            // One that is still arriving must be waited for.
+            let rank = state.tags.returned.iter().position(|letter| letter.place == place)?;
+            let letter = state.tags.returned.remove(rank);
+            state.tags.disordered = true;
+            Ok((letter.envelope, Content::Here(letter)))
+        }
+        None => (state.engine().claim(filter).map_err(stale_as_closed).transpose()?)
+            .map(|(message, envelope)| (envelope, Content::Engine(message))),
+    };
+    state.tags.forget_probe(key);
+    state.slots.remove(key);
+    let claim = |(envelope, content)| Claim { envelope, header: Vec::new(), content };
+    Some(found.map(claim).map_or_else(Outcome::Failed, Outcome::Claimed))
+}
+
+/// Drops the messages of an endpoint that has been closed.
+pub fn drop_all_from(state: &mut State, endpoint: Endpoint) {
+    let filter = Filter::ANY.sent_by(endpoint);
+    let tags = &mut state.tags;
+    tags.returned.retain(|letter| !letter.suits(filter));
+    tags.disordered |= tags.irregular;
+    while let Ok(Some((message, _))) = state.engine().claim(filter) {
+        _ = state.engine().decline(message);
+    }
 }
 
 #[inline]

@@ -1,12 +1,14 @@
 //! The handle of a worker that many threads and tasks use.
 
+use super::claims::claimed;
 use super::duty::Host;
 use super::hub::Hub;
 use super::operation::{Finish, Owner, transferred};
 use super::plain::Started;
 use super::slots::{Job, Line, Outcome};
 use super::state::State;
-use super::{Connection, Driver, Listener, Operation, Transfer, lines, peers, tags, waiting};
+use super::{Active, Claimed, Connection, Driver, Listener, Operation, Transfer};
+use super::{lines, message, peers, tags, waiting};
 use crate::wireup::resolve;
 use crate::{Address, Buffer, Completion, ConnectOptions, Context, Endpoint, Envelope, Error};
 use crate::{Filter, Result, Worker};
@@ -31,6 +33,7 @@ impl Drop for Handle {
             // In a forked child, another thread may have left the state half changed.
             return mem::forget(self.0.clone());
         };
+        peers::close_used_offers(&mut state);
         let State { duty, slots, .. } = &mut *state;
         duty.stop(&mut slots.wakes);
         if duty.closes > 0 {
@@ -145,18 +148,21 @@ impl SharedWorker {
     pub fn connect_worker(&self, address: &Address) -> Result<Connection> {
         let mut state = self.hub().lock()?;
         let endpoint = state.worker.connect_worker(address)?;
-        peers::count_handle(&mut state, endpoint)?;
+        peers::hold_paired(&mut state, endpoint)?;
         Ok(Connection::counted(self.clone(), endpoint))
     }
 
     /// The next worker that connects to this one's [address](Self::address), and for which
     /// [`connect_worker`](Self::connect_worker) has not been called.
     pub fn joined(&self) -> Operation<Connection> {
-        self.own(self.start(|state| Err(lines::join(state, Line::Joined))), connected)
+        self.own(self.start(|state| Err(lines::join(state, Line::Joined, false))), connected)
     }
 
-    /// The connection of an endpoint, such as the sender of a tagged message. It fails if that has
-    /// been closed. Like any other, it closes when its last handle is dropped.
+    /// One more handle of an endpoint, such as the sender of a message. It fails if that has been
+    /// closed.
+    ///
+    /// A peer that has yet to be taken by [`joined`](Self::joined) stays open when the handle is
+    /// dropped, so that its next message can be answered too.
     pub fn connection(&self, endpoint: Endpoint) -> Result<Connection> {
         peers::count_handle(&mut *self.hub().lock()?, endpoint)?;
         Ok(Connection::counted(self.clone(), endpoint))
@@ -172,40 +178,75 @@ fn connected(outcome: Outcome, owner: Option<Owner>) -> Result<Connection> {
     }
 }
 
-/// # Tagged messages from any peer
+/// # Messages from any peer
 ///
 /// These are as on a [`Connection`], but do not end when a peer does.
 impl SharedWorker {
     /// Receives the oldest tagged message that `filter` takes.
     #[inline]
     pub fn tag_recv(&self, filter: impl Into<Filter>, buffer: impl Into<Buffer>) -> Transfer {
-        self.own(self.start_receive(filter.into(), buffer.into()), transferred)
+        self.own(self.start_receive(None, filter.into(), buffer.into()), transferred)
     }
 
     /// Receives a tagged message of any length.
     pub fn tag_recv_vec(&self, filter: impl Into<Filter>) -> Operation<(Vec<u8>, Envelope)> {
-        self.own(self.start_receive(filter.into(), Buffer::EMPTY), received)
+        self.own(self.start_receive(None, filter.into(), Buffer::EMPTY), received)
     }
 
     /// Waits for a message that `filter` takes, and describes it without receiving it.
     pub fn probe(&self, filter: impl Into<Filter>) -> Operation<Envelope> {
-        self.own(self.start_probe(filter.into()), probed)
+        self.own(self.start_probe(None, filter.into(), false), probed)
     }
 
     /// Describes the message that a receive would get now. It makes no progress.
     pub fn try_probe(&self, filter: impl Into<Filter>) -> Result<Option<Envelope>> {
-        let filter = filter.into();
-        tags::probe(&mut *self.hub().lock()?, filter)
+        self.probe_now(None, filter.into())
+    }
+
+    /// Waits for a tagged message that `filter` takes, and sets it aside for a later fetch.
+    pub fn claim(&self, filter: impl Into<Filter>) -> Operation<Claimed> {
+        self.own(self.start_probe(None, filter.into(), true), claimed)
+    }
+
+    /// Receives the next active message of some peer. Peers whose messages wait take turns.
+    pub fn am_recv(&self) -> Operation<Active> {
+        self.own(self.start(|it| Err(lines::join(it, Line::AnyInbox, false))), message::active)
+    }
+
+    /// As [`am_recv`](Self::am_recv), but leaves the payload to be fetched.
+    pub fn am_claim(&self) -> Operation<Claimed> {
+        self.own(self.start(|it| Err(lines::join(it, Line::AnyInbox, true))), claimed)
     }
 
     #[inline]
-    pub(super) fn start_receive(&self, filter: Filter, buffer: Buffer) -> Started {
-        self.start_with(buffer, |state, buffer| tags::start(state, filter, buffer))
+    pub(super) fn start_receive(&self, from: Scope, filter: Filter, buffer: Buffer) -> Started {
+        self.start_with(buffer, |state, buffer| {
+            let filter = narrow(state, from, filter);
+            tags::start(state, filter, buffer)
+        })
     }
 
-    pub(super) fn start_probe(&self, filter: Filter) -> Started {
-        self.start(|state| Err(tags::start_probe(state, filter)))
+    pub(super) fn start_probe(&self, from: Scope, filter: Filter, claims: bool) -> Started {
+        self.start(|state| {
+            let filter = narrow(state, from, filter);
+            Err(tags::start_probe(state, filter, claims))
+        })
     }
+
+    pub(super) fn probe_now(&self, from: Scope, filter: Filter) -> Result<Option<Envelope>> {
+        let mut state = self.hub().lock()?;
+        let filter = narrow(&mut state, from, filter);
+        tags::probe(&mut state, filter)
+    }
+}
+
+/// The connection that is asked for a tagged message, or else it is the worker.
+type Scope = Option<Endpoint>;
+
+#[inline]
+fn narrow(state: &mut State, from: Scope, filter: Filter) -> Filter {
+    state.orphans.are_wanted |= from.is_none();
+    from.map_or(filter, |endpoint| filter.sent_by(endpoint))
 }
 
 pub(super) fn received(outcome: Outcome, _: Option<Owner>) -> Result<(Vec<u8>, Envelope)> {

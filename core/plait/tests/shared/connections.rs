@@ -28,6 +28,21 @@ fn a_listener_sees_a_client_before_it_decides() {
 }
 
 #[test]
+fn any_worker_can_accept_a_client() {
+    over(REMOTE, |transport| {
+        let [client, front, back] = [(); 3].map(|()| worker(transport, &[]));
+        let listener = front.listen("127.0.0.1:0").unwrap();
+        let connecting = client.connect(listener.local_addr());
+        let _b = listener.incoming().wait().unwrap().accept_on(&back).unwrap();
+        drop((listener, front));
+        back.start_progress_thread().unwrap();
+        let a = connecting.wait().unwrap();
+        a.tag_send(1, "hello").wait().unwrap();
+        assert_eq!(back.tag_recv_vec(1).wait().unwrap().0, b"hello");
+    });
+}
+
+#[test]
 fn the_backlog_bounds_clients_that_the_program_has_not_taken() {
     over(REMOTE, |transport| {
         let (client, server) = (worker(transport, &[]), worker(transport, &[]));
@@ -101,7 +116,9 @@ fn every_wait_ends_with_its_connection() {
             b.worker().start_progress_thread().unwrap();
             let (tagged, read, probe) = (b.tag_recv_vec(1), b.stream_recv(vec![0]), b.probe(1));
             let (active, frames, request) = (b.am_recv(), b.recv_frames(), b.recv_request());
-            let mut from_any = b.worker().tag_recv_vec(1);
+            let (claim, active_claim, end) = (b.claim(1), b.am_claim(), b.ended());
+            let (mut from_any, mut active_from_any) =
+                (b.worker().tag_recv_vec(1), b.worker().am_recv());
             match ending {
                 0 => a.close().wait().unwrap(),
                 1 => a.abort(),
@@ -115,8 +132,13 @@ fn every_wait_ends_with_its_connection() {
                 kind(block_on(active)),
                 kind(block_on(frames)),
                 kind(block_on(request)),
+                kind(block_on(claim)),
+                kind(block_on(active_claim)),
             ];
-            assert_eq!(kinds, [wanted; 6], "{ending}");
+            assert_eq!(kinds, [wanted; 8], "{ending}");
+            let failure = block_on(end).err().map(|it| it.kind());
+            assert_eq!(failure, Some(wanted).filter(|&it| it != Closed));
+            assert_pending(&mut active_from_any);
             assert_pending(&mut from_any);
             let later = if ending == 1 { PeerLost } else { Closed };
             assert_eq!(kind(b.tag_send(1, "").wait()), later);

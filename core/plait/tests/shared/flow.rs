@@ -1,6 +1,7 @@
 //! Memory stays bounded while a driver runs and the program takes nothing.
 
 use crate::kit::*;
+use plait::Filter;
 use plait::shared::{Connection, Transfer};
 
 const BUDGET: Overrides = &[("eager_budget", "1 MiB")];
@@ -85,5 +86,48 @@ fn a_closed_connections_untaken_messages_give_their_budget_back() {
             count
         });
         assert!(counts[4] > 2 * (64 << 10) / LEN, "{counts:?}");
+    });
+}
+
+#[test]
+fn unreceived_tagged_messages_go_with_the_last_handle_unless_the_worker_takes_from_any_peer() {
+    over(REMOTE, |transport| {
+        for (from_any, closes_first) in [(false, false), (false, true), (true, false)] {
+            let (a, b) = pair(transport, &[]);
+            let server = b.worker().clone();
+            [a.worker(), &server].iter().for_each(|it| it.start_progress_thread().unwrap());
+            from_any.then(|| server.try_probe(0).unwrap());
+            let dropped = b.tag_recv_vec(1);
+            (1..4).for_each(|tag| _ = a.tag_send(tag, "").wait().unwrap());
+            b.probe(3).wait().unwrap();
+            drop(dropped);
+            if closes_first {
+                b.close().wait().unwrap();
+                b.tag_recv_vec(2).wait().unwrap();
+            }
+            drop(b);
+            let left = server.try_probe(Filter::ANY).unwrap();
+            assert_eq!(left.map(|it| it.tag), from_any.then_some(1));
+        }
+    });
+}
+
+#[test]
+fn tagged_messages_that_cross_the_close_do_not_pile_up() {
+    over(REMOTE, |transport| {
+        let server = worker(transport, &[]);
+        server.start_progress_thread().unwrap();
+        for _ in 0..20 {
+            let (a, b) = link(&worker(transport, &[]), &server);
+            drop(b);
+            // The client is not driven, so it has yet to hear of the close.
+            _ = a.tag_send(1, "late").wait();
+            a.close().wait().unwrap();
+        }
+        let mut left = 0;
+        while server.tag_recv_vec(1).wait_timeout(SOON).is_ok() {
+            left += 1;
+        }
+        assert!(left < 10, "{left} are left");
     });
 }

@@ -2,7 +2,9 @@
 
 mod kit;
 
+mod any_peer;
 mod calls;
+mod claims;
 mod connections;
 mod dropping;
 mod flow;
