@@ -5,7 +5,7 @@ void test_settings(void) {
     plait_settings *settings, *copy;
     plait_context *context;
     const char *value;
-    CHECK(strcmp(plait_version(), VERSION) == 0);
+    CHECK(strcmp(plait_version(), VERSION) == 0 && plait_wire_version() > 0);
     setenv("PLAIT_MAX_HANDSHAKES", "77", 1);
     OK(plait_settings_from_env(&settings, &error));
     setenv("PLAIT_MAX_HANDSHAKES", "many", 1);
@@ -78,7 +78,7 @@ void test_growth(void) {
     struct { plait_completion known; uint64_t extra; } batch[2];
     memset(batch, 0xff, sizeof batch);
     for (options.known.token = 0; options.known.token < 2; options.known.token++) {
-        uint64_t id = pending(plait_am_recv(p.to_b, &options.known, &done));
+        uint64_t id = pending(plait_am_recv(p.a, p.to_b, &options.known, &done));
         OK(plait_cancel(p.a, id, &error));
     }
     OK(plait_poll(p.a, &batch[0].known, 2, sizeof *batch, PATIENCE, &count, &error));
@@ -90,7 +90,7 @@ void test_growth(void) {
     }
     options.extra = 1;
     FAILS(PLAIT_UNSUPPORTED, "later version", plait_flush(p.to_b, &options.known, &done));
-    FAILS(PLAIT_UNSUPPORTED, "flag", plait_flush(p.to_b, OPTIONS(.flags = 1), &done));
+    FAILS(PLAIT_UNSUPPORTED, "flag", plait_flush(p.to_b, OPTIONS(.flags = 4), &done));
     options.known.size = 0;
     FAILS(PLAIT_INVALID_INPUT, "sizeof", plait_flush(p.to_b, &options.known, &done));
     FAILS(PLAIT_INVALID_INPUT, "sizeof", plait_poll(p.a, old, 1, least - 8, 0, &count, &error));
@@ -119,7 +119,7 @@ void test_bad_input(void) {
     BAD("`connection`", plait_tag_send(NULL, 0, bytes, 1, NULL, &done));
     BAD("`listener`", plait_accept(NULL, NULL, &done));
     BAD("`client`", plait_client_reject(NULL, &error));
-    BAD("`request`", plait_reply(NULL, NULL, 0, NULL, &done));
+    BAD("`message`", plait_reply(NULL, NULL, 0, NULL, &done));
     BAD("`data`", plait_tag_send(p.to_b, 0, NULL, 1, NULL, &done));
     BAD("`data`",
         plait_stream_send(p.to_b, &(plait_part){NULL, 1}, 1, OPTIONS(.layout = PLAIT_PARTS), &done));
@@ -132,6 +132,10 @@ void test_bad_input(void) {
     BAD("`count`", plait_poll(p.a, &done, 1, sizeof done, 0, NULL, &error));
     BAD("room", plait_poll(p.a, &done, 0, sizeof done, 0, &count, &error));
     BAD("length", plait_tag_send(p.to_b, 0, bytes, SIZE_MAX, NULL, &done));
+    FAILS(PLAIT_LIMIT, "no memory",
+          plait_send_frames(p.to_b, &(plait_part){0}, SIZE_MAX / 128, NULL, &done));
+    BAD("exclude", plait_am_send(p.to_b, 0, NULL, 0, NULL, 0,
+                                 OPTIONS(.flags = PLAIT_EAGER | PLAIT_RENDEZVOUS), &done));
     BAD("layout", plait_tag_send(p.to_b, 0, bytes, 1, OPTIONS(.layout = 3), &done));
     BAD("pack", plait_tag_send(p.to_b, 0, bytes, 1, OPTIONS(.layout = PLAIT_PACKED), &done));
     BAD("rights", plait_region_allocate(p.context, NULL, 8, 8, &region, &error));
@@ -144,11 +148,11 @@ void test_bad_input(void) {
     BAD("another worker", plait_tag_recv(p.a, p.to_a, 0, 0, bytes, 1, NULL, &done));
     BAD("", plait_am_send(p.to_b, PLAIT_RESERVED_IDS, NULL, 0, NULL, 0, NULL, &done));
 
-    uint64_t ours = pending(plait_am_recv(p.to_b, LATER, &done));
-    uint64_t theirs = pending(plait_am_recv(p.to_a, LATER, &done));
+    uint64_t ours = pending(plait_am_recv(p.a, p.to_b, LATER, &done));
+    uint64_t theirs = pending(plait_am_recv(p.b, p.to_a, LATER, &done));
     OK(plait_cancel(p.a, ours, &error));
     FAILS(PLAIT_CANCELED, "", finish(p.a, ours));
-    pending(plait_am_recv(p.to_b, LATER, &done));
+    pending(plait_am_recv(p.a, p.to_b, LATER, &done));
     uint64_t stale[] = {0, 1, UINT64_MAX, ours, theirs};
     for (size_t i = 0; i < 5; i++) {
         BAD("no pending", plait_cancel(p.a, stale[i], &error));

@@ -28,7 +28,7 @@ void test_clients(void) {
     CHECK(strcmp(path.local_address, plait_listener_address(p.listener)) == 0);
     CHECK(strncmp(path.peer_address, "127.0.0.2:", 10) == 0);
     OK(plait_client_reject(client, &error));
-    FAILS(PLAIT_INVALID_INPUT, "before", plait_client_accept(client, &accepted, &error));
+    FAILS(PLAIT_INVALID_INPUT, "before", plait_client_accept(client, NULL, &accepted, &error));
     plait_client_free(client);
     FAILS(PLAIT_REJECTED, "", finish(p.a, connect));
 
@@ -36,16 +36,31 @@ void test_clients(void) {
     FAILS(PLAIT_PEER_LOST, "", finish(p.a, connect));
 
     client = knock(p, &connect);
-    OK(plait_client_accept(client, &accepted, &error));
+    OK(plait_client_accept(client, NULL, &accepted, &error));
     plait_client_free(client);
     OK(finish(p.a, connect));
     plait_connection *made = done.connection;
-    uint64_t receive = pending(plait_am_recv(made, LATER, &done));
+    uint64_t receive = pending(plait_am_recv(p.a, made, LATER, &done));
     OK(plait_abort(made, &error));
     FAILS(PLAIT_CANCELED, "", finish(p.a, receive));
-    FAILS(PLAIT_PEER_LOST, "", plait_am_recv(accepted, NULL, &done));
+    FAILS(PLAIT_PEER_LOST, "", plait_am_recv(p.b, accepted, NULL, &done));
     plait_connection_free(made);
     plait_connection_free(accepted);
+
+    plait_worker *other;
+    OK(plait_worker_new(p.context, &other, &error));
+    OK(plait_worker_start_thread(other, &error));
+    client = knock(p, &connect);
+    OK(plait_client_accept(client, other, &accepted, &error));
+    plait_client_free(client);
+    OK(finish(p.a, connect));
+    made = done.connection;
+    uint64_t end = pending(plait_ended(accepted, LATER, &done));
+    OK(plait_close(made, NULL, &done));
+    OK(finish(other, end));
+    plait_connection_free(made);
+    plait_connection_free(accepted);
+    plait_worker_free(other);
 
     uint64_t accept = pending(plait_accept(p.listener, LATER, &done));
     OK(plait_listener_close(p.listener, &error));
@@ -120,6 +135,7 @@ void test_killed_peer(void) {
     free(data);
     FAILS(PLAIT_PEER_LOST, "", finish(worker, receive));
     FAILS(PLAIT_PEER_LOST, "", finish(worker, call));
+    FAILS(PLAIT_PEER_LOST, "", plait_ended(peer, NULL, &done));
     EXPECT(PLAIT_PENDING, plait_wait(worker, from_any, 0, &done));
     plait_connection_free(peer);
     plait_worker_free(worker);

@@ -118,7 +118,8 @@ int main(int argc, char **argv) {
     } tests[] = {TEST(killed_peer), TEST(fork),      TEST(settings),   TEST(growth),
                  TEST(bad_input),   TEST(clients),   TEST(addresses),  TEST(tags),
                  TEST(layouts),     TEST(messages),  TEST(stream),     TEST(one_sided),
-                 TEST(cancel),      TEST(polling),   TEST(descriptor), TEST(stop)};
+                 TEST(cancel),      TEST(polling),   TEST(descriptor), TEST(stop),
+                 TEST(claims)};
     size_t count = 0;
     signal(SIGALRM, on_alarm);
     for (size_t i = 0; i < sizeof tests / sizeof *tests; i++) {

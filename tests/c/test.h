@@ -55,7 +55,7 @@ bool frame_is(size_t index, const void *data, size_t length);
 void test_settings(void), test_growth(void), test_bad_input(void);
 void test_clients(void), test_addresses(void), test_killed_peer(void), test_fork(void);
 void test_tags(void), test_layouts(void), test_messages(void), test_stream(void);
-void test_one_sided(void);
+void test_claims(void), test_one_sided(void);
 void test_cancel(void), test_polling(void), test_descriptor(void), test_stop(void);
 
 #endif

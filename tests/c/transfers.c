@@ -99,12 +99,13 @@ static plait_completion request(struct pair p, uint64_t *call) {
 void test_messages(void) {
     struct pair p = new_pair();
     unsigned char *data = pattern(LARGE);
-    uint64_t id = pending(plait_am_recv(p.to_a, LATER, &done));
+    uint64_t id = pending(plait_am_recv(p.b, p.to_a, LATER, &done));
     FAILS(PLAIT_LIMIT, "",
         plait_am_send(p.to_b, 5, data, PLAIT_MAX_HEADER + 1, NULL, 0, NULL, &done));
     OK(plait_am_send(p.to_b, 5, data, PLAIT_MAX_HEADER, data, LARGE, NULL, &done));
     OK(finish(p.b, id));
     CHECK(done.value == 5 && frame_is(0, data, PLAIT_MAX_HEADER) && frame_is(1, data, LARGE));
+    CHECK(done.length == LARGE && done.sender == plait_connection_id(p.to_a));
     plait_completion_clear(&done);
 
     plait_part frames[] = {{"head", 4}, {NULL, 0}, {data, LARGE}};
@@ -136,6 +137,49 @@ void test_messages(void) {
     free(data);
 }
 
+void test_claims(void) {
+    struct pair p = new_pair();
+    unsigned char *data = pattern(LARGE), *room = calloc(1, LARGE);
+    uint64_t send = pending(plait_tag_send(p.to_a, 3, data, LARGE, LATER, &done));
+    OK(plait_tag_claim(p.a, p.to_b, 0, 0, NULL, &done));
+    CHECK(done.value == 3 && done.message_length == LARGE && frame_is(0, NULL, 0));
+    plait_message *message = done.message;
+    OK(plait_tag_peek(p.a, NULL, 0, 0, &done));
+    CHECK(done.sender == 0);
+    FAILS(PLAIT_INVALID_INPUT, "NULL", plait_fetch(message, NULL, LARGE, NULL, &done));
+    FAILS(PLAIT_INVALID_INPUT, "no request", plait_reply(message, NULL, 0, NULL, &done));
+    uint64_t fetch = pending(plait_fetch(message, room, LARGE, LATER, &done));
+    FAILS(PLAIT_INVALID_INPUT, "before", plait_fetch(message, room, LARGE, NULL, &done));
+    plait_message_free(message);
+    OK(finish(p.a, fetch));
+    CHECK(done.length == LARGE && memcmp(room, data, LARGE) == 0);
+    OK(finish(p.b, send));
+
+    /* Against what their sizes would choose, the small payload waits and the large one comes. */
+    plait_options *waits = OPTIONS(.flags = PLAIT_RENDEZVOUS);
+    send = pending(plait_am_send(p.to_a, 4, "head", 4, data, 1, waits, &done));
+    OK(plait_am_claim(p.a, NULL, NULL, &done));
+    CHECK(done.value == 4 && done.message_length == 1 && frame_is(0, "head", 4));
+    CHECK(done.sender == plait_connection_id(p.to_b));
+    plait_completion_clear(&done);
+    FAILS(PLAIT_REJECTED, "", finish(p.b, send));
+    plait_options *comes = OPTIONS(.flags = PLAIT_EAGER, .wait_ns = PATIENCE);
+    OK(plait_am_send(p.to_b, 5, NULL, 0, data + 1, LARGE - 1, comes, &done));
+    OK(plait_am_claim(p.b, p.to_a, NULL, &done));
+    message = done.message;
+    OK(plait_fetch(message, room, LARGE, NULL, &done));
+    CHECK(done.length == LARGE - 1 && memcmp(room, data + 1, LARGE - 1) == 0);
+    plait_message_free(message);
+
+    /* A claimed message may be freed after its worker. */
+    OK(plait_tag_send(p.to_a, 6, data, 8, NULL, &done));
+    OK(plait_tag_claim(p.a, NULL, 0, 0, NULL, &done));
+    free_pair(p);
+    plait_completion_clear(&done);
+    free(data);
+    free(room);
+}
+
 void test_stream(void) {
     struct pair p = new_pair();
     char room[16] = "";
@@ -158,6 +202,10 @@ static void reach(struct pair p, plait_region *region, bool mapped) {
     void *pointer;
     OK(plait_region_info(region, &own, &error));
     OK(plait_key_unpack(own.key, own.key_length, &key, &error));
+    plait_key *twin;
+    OK(plait_key_unpack(own.key, own.key_length, &twin, &error));
+    CHECK(plait_key_equal(key, twin) && !plait_key_equal(key, NULL));
+    plait_key_free(twin);
     OK(plait_key_info(key, &remote, &error));
     CHECK(!remote.data && remote.length == 4096 && remote.rights == ALL_RIGHTS);
     CHECK(remote.owner_address == (uintptr_t)own.data);

@@ -187,7 +187,7 @@ void test_stop(void) {
     FAILS(PLAIT_CLOSED, "stopped",
         plait_poll(p.a, &done, 1, sizeof done, PLAIT_FOREVER, &got, &error));
     FAILS(PLAIT_CLOSED, "stopped", plait_worker_arm(p.a, &(bool){0}, &error));
-    FAILS(PLAIT_PEER_LOST, "", plait_am_recv(p.to_a, NULL, &done));
+    FAILS(PLAIT_PEER_LOST, "", plait_am_recv(p.b, p.to_a, NULL, &done));
     free_pair(p);
 
     /* Once the worker is freed its buffers are free, though a transfer was under way. */
@@ -203,7 +203,7 @@ void test_stop(void) {
     free(room);
     free(data);
     FAILS(PLAIT_CLOSED, "stopped", plait_flush(p.to_b, NULL, &done));
-    FAILS(PLAIT_PEER_LOST, "", plait_am_recv(p.to_a, NULL, &done));
+    FAILS(PLAIT_PEER_LOST, "", plait_am_recv(p.b, p.to_a, NULL, &done));
     free_pair(p);
     free(theirs);
 }

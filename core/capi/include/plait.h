@@ -46,6 +46,16 @@
 #define PLAIT_PACKED 2
 
 /**
+ * Flag: an active message's payload comes with it, whatever its size up to 64 MiB.
+ */
+#define PLAIT_EAGER 1
+
+/**
+ * Flag: an active message's payload waits at the sender until it is received, fetched or declined.
+ */
+#define PLAIT_RENDEZVOUS 2
+
+/**
  * The mask that takes one tag alone. A mask of zero takes every tag.
  */
 #define PLAIT_EXACT UINT64_MAX
@@ -137,7 +147,7 @@ typedef struct plait_listener plait_listener;
 
 /**
  * The memory of a received message, whose frames the program may read and write. That of a request
- * also stands for its call.
+ * also stands for its call, and that of a claim for its payload.
  */
 typedef struct plait_message plait_message;
 
@@ -268,7 +278,7 @@ typedef struct plait_completion {
      */
     struct plait_error *error;
     /**
-     * What a receive got that had no buffer.
+     * What a claim got, or a receive that had no buffer.
      */
     struct plait_message *message;
     /**
@@ -285,7 +295,8 @@ typedef struct plait_completion {
      */
     size_t length;
     /**
-     * The whole length of a message that was received or probed.
+     * The whole length of a message that was received, probed or claimed; of an active message, its
+     * payload's.
      */
     size_t message_length;
     /**
@@ -294,7 +305,7 @@ typedef struct plait_completion {
      */
     uint64_t value;
     /**
-     * The plait_connection_id of the sender of a tagged message, or of a transfer's peer.
+     * The plait_connection_id of the sender of a tagged or active message, or of a transfer's peer.
      */
     uint64_t sender;
     /**
@@ -343,7 +354,7 @@ typedef struct plait_options {
      */
     uint32_t layout;
     /**
-     * It must be zero.
+     * For plait_am_send: PLAIT_EAGER or PLAIT_RENDEZVOUS. With neither, the size decides.
      */
     uint32_t flags;
     /**
@@ -554,6 +565,11 @@ void plait_error_free(struct plait_error *error);
  * The version of the library, such as "0.1.0". The text is static.
  */
 const char *plait_version(void);
+
+/**
+ * The latest version of the wire protocol that the library speaks.
+ */
+uint32_t plait_wire_version(void);
 
 /**
  * Makes the built-in settings, whatever the environment says.
@@ -799,9 +815,10 @@ plait_status plait_client_path(const struct plait_client *client,
                                struct plait_error **error);
 
 /**
- * Lets a client in.
+ * Lets a client in: on `worker`, or on its listener's if that is NULL.
  */
 plait_status plait_client_accept(const struct plait_client *client,
+                                 const struct plait_worker *worker,
                                  struct plait_connection **connection,
                                  struct plait_error **error);
 
@@ -848,7 +865,8 @@ plait_status plait_next_joined(const struct plait_worker *worker,
 uint64_t plait_connection_id(const struct plait_connection *connection);
 
 /**
- * Makes one more handle of the connection with this id, unless that has been closed.
+ * Makes one more handle of the connection with this id, unless that has been closed. A peer that
+ * plait_next_joined has yet to give stays open when this handle is freed.
  */
 plait_status plait_connection_from_id(const struct plait_worker *worker,
                                       uint64_t id,
@@ -868,6 +886,15 @@ plait_status plait_connection_path(const struct plait_connection *connection,
  * its earlier sends are on their way. It reports the first put or atomic that the peer refused.
  */
 plait_status plait_flush(const struct plait_connection *connection,
+                         const struct plait_options *options,
+                         struct plait_completion *completion);
+
+/**
+ * Waits until no more can come from the peer. It succeeds if the peer has shut down or either side
+ * has closed, and otherwise gives the connection's failure. What was sent may still wait to be
+ * received.
+ */
+plait_status plait_ended(const struct plait_connection *connection,
                          const struct plait_options *options,
                          struct plait_completion *completion);
 
@@ -893,8 +920,8 @@ plait_status plait_close(const struct plait_connection *connection,
 plait_status plait_abort(const struct plait_connection *connection, struct plait_error **error);
 
 /**
- * Frees a handle. With the last one, and the last send or other operation that was started on one,
- * the connection closes gracefully in the background.
+ * Frees a handle. With the last one, and the last operation, request or claim that came by one, the
+ * connection closes gracefully in the background.
  */
 void plait_connection_free(struct plait_connection *connection);
 
@@ -954,6 +981,17 @@ plait_status plait_tag_probe(const struct plait_worker *worker,
                              struct plait_completion *completion);
 
 /**
+ * As plait_tag_probe, and sets the message aside for plait_fetch. Any receive that waits goes first.
+ * The completion also has a `message` of one empty frame.
+ */
+plait_status plait_tag_claim(const struct plait_worker *worker,
+                             const struct plait_connection *from,
+                             uint64_t tag,
+                             uint64_t mask,
+                             const struct plait_options *options,
+                             struct plait_completion *completion);
+
+/**
  * As plait_tag_probe, but it makes progress once and is never pending. If there is no such message,
  * it succeeds with a `sender` of zero.
  */
@@ -977,12 +1015,33 @@ plait_status plait_am_send(const struct plait_connection *connection,
                            struct plait_completion *completion);
 
 /**
- * Receives the next active message. The completion has its id as `value`, and a `message` of two
- * frames: the header and the payload.
+ * Receives the next active message, of any peer if `from` is NULL. The completion has its id as
+ * `value`, the `sender`, and a `message` of two frames: the header and the payload.
  */
-plait_status plait_am_recv(const struct plait_connection *connection,
+plait_status plait_am_recv(const struct plait_worker *worker,
+                           const struct plait_connection *from,
                            const struct plait_options *options,
                            struct plait_completion *completion);
+
+/**
+ * As plait_am_recv, but leaves the payload for plait_fetch. The completion has its
+ * `message_length`, and a `message` of one frame: the header.
+ */
+plait_status plait_am_claim(const struct plait_worker *worker,
+                            const struct plait_connection *from,
+                            const struct plait_options *options,
+                            struct plait_completion *completion);
+
+/**
+ * Receives the payload of a message from plait_am_claim or plait_tag_claim. A longer one fills the
+ * buffer: PLAIT_TRUNCATED. One that its sender has withdrawn gives PLAIT_CANCELED. The message
+ * must still be freed, which may be done at once.
+ */
+plait_status plait_fetch(const struct plait_message *message,
+                         void *data,
+                         size_t length,
+                         const struct plait_options *options,
+                         struct plait_completion *completion);
 
 /**
  * Sends a list of frames as one message.
@@ -1024,7 +1083,7 @@ plait_status plait_recv_request(const struct plait_connection *connection,
  * Ends a request's call with these frames. If they are the request's own, free it after the reply
  * has completed.
  */
-plait_status plait_reply(const struct plait_message *request,
+plait_status plait_reply(const struct plait_message *message,
                          const struct plait_part *frames,
                          size_t count,
                          const struct plait_options *options,
@@ -1033,13 +1092,14 @@ plait_status plait_reply(const struct plait_message *request,
 /**
  * Ends a request's call as PLAIT_REJECTED, with the first 4 KiB of `reason` as the error's message.
  */
-plait_status plait_reply_error(const struct plait_message *request,
+plait_status plait_reply_error(const struct plait_message *message,
                                const char *reason,
                                const struct plait_options *options,
                                struct plait_completion *completion);
 
 /**
- * Frees a message and its frames. A request that is still unanswered fails its call.
+ * Frees a message and its frames. A request that is still unanswered fails its call. A claimed
+ * message that was not fetched is declined: a send that waits for it fails as PLAIT_REJECTED.
  */
 void plait_message_free(struct plait_message *message);
 
@@ -1113,6 +1173,11 @@ plait_status plait_key_unpack(const void *packed,
                               size_t length,
                               struct plait_key **key,
                               struct plait_error **error);
+
+/**
+ * Whether two keys name the same region. NULL equals NULL alone.
+ */
+bool plait_key_equal(const struct plait_key *first, const struct plait_key *second);
 
 /**
  * Describes a key's region.

@@ -75,6 +75,13 @@ pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
     text.to_str().map_err(|_| error!(InvalidInput, "`{name}` is not UTF-8: {text:?}"))
 }
 
+/// An empty vector with room for as many items as a caller or a peer says.
+pub fn room_for<T>(count: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    let reserved = items.try_reserve_exact(count);
+    reserved.map(|()| items).map_err(|_| error!(Limit, "there is no memory for {count} parts"))
+}
+
 /// A peer's text may have zero bytes, which would hide the rest of it.
 pub fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()

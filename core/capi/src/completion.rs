@@ -3,13 +3,13 @@
 use crate::args::release;
 use crate::connection::plait_connection;
 use crate::listener::plait_client;
-use crate::messages::plait_message;
+use crate::messages::{Duty, plait_message};
 use crate::options::plait_part;
 use crate::queue::Queue;
 use crate::sized::{Growing, Place};
 use crate::status::{export, plait_error, plait_status};
-use plait::shared::{Active, Connection, Failure, Incoming, Request};
-use plait::{Completion, Envelope, Error};
+use plait::shared::{Active, Claimed, Connection, Failure, Incoming, Request};
+use plait::{Completion, Envelope, Error, Result};
 use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub struct plait_completion {
     pub token: u64,
     /// Why it failed.
     pub error: *mut plait_error,
-    /// What a receive got that had no buffer.
+    /// What a claim got, or a receive that had no buffer.
     pub message: *mut plait_message,
     /// A new connection.
     pub connection: *mut plait_connection,
@@ -41,12 +41,13 @@ pub struct plait_completion {
     /// How many bytes were sent or received. A truncated receive, a put and a stream operation
     /// count them even when they fail.
     pub length: usize,
-    /// The whole length of a message that was received or probed.
+    /// The whole length of a message that was received, probed or claimed; of an active message, its
+    /// payload's.
     pub message_length: usize,
     /// The message's tag, an active message's id, a request's method, a client's id, or the earlier
     /// value of a fetching atomic's word.
     pub value: u64,
-    /// The plait_connection_id of the sender of a tagged message, or of a transfer's peer.
+    /// The plait_connection_id of the sender of a tagged or active message, or of a transfer's peer.
     pub sender: u64,
     /// The frames of `message`, which owns them.
     pub frames: *const plait_part,
@@ -67,7 +68,11 @@ impl plait_completion {
         Self { status, error, ..Self::zeroed() }
     }
 
-    fn of_message(message: plait_message, value: u64) -> Self {
+    fn of_message(message: Result<plait_message>, value: u64) -> Self {
+        let message = match message {
+            Ok(message) => message,
+            Err(why) => return Self::failed(&why),
+        };
         let frame_count = message.parts().len();
         let frames = if frame_count == 0 { ptr::null() } else { message.parts().as_ptr() };
         let length = message.parts().iter().map(|it| it.length).sum();
@@ -200,8 +205,20 @@ impl Outcome for (Vec<u8>, Envelope) {
 
 impl Outcome for Active {
     fn describe(self, _: &Arc<Queue>) -> plait_completion {
+        let (length, sender) = (self.payload.len(), self.sender.to_bits());
         let message = plait_message::new(vec![self.header, self.payload], None);
-        plait_completion::of_message(message, self.id.into())
+        let done = plait_completion::of_message(message, self.id.into());
+        plait_completion { length, message_length: length, sender, ..done }
+    }
+}
+
+impl Outcome for Claimed {
+    fn describe(self, queue: &Arc<Queue>) -> plait_completion {
+        let (envelope, header) = (self.envelope(), self.header().to_vec());
+        let message = plait_message::new(vec![header], Some((Duty::Fetch(self), queue)));
+        let (message_length, sender) = (envelope.len, envelope.sender.to_bits());
+        let done = plait_completion::of_message(message, envelope.tag);
+        plait_completion { length: 0, message_length, sender, ..done }
     }
 }
 
@@ -214,6 +231,7 @@ impl Outcome for Vec<Vec<u8>> {
 impl Outcome for Request {
     fn describe(mut self, queue: &Arc<Queue>) -> plait_completion {
         let (method, frames) = (self.method(), self.take_frames());
-        plait_completion::of_message(plait_message::new(frames, Some((self, queue))), method.into())
+        let message = plait_message::new(frames, Some((Duty::Answer(self), queue)));
+        plait_completion::of_message(message, method.into())
     }
 }

@@ -138,7 +138,8 @@ pub extern "C" fn plait_connection_id(connection: Option<&plait_connection>) -> 
     connection.map_or(0, |it| it.inner.endpoint().to_bits())
 }
 
-/// Makes one more handle of the connection with this id, unless that has been closed.
+/// Makes one more handle of the connection with this id, unless that has been closed. A peer that
+/// plait_next_joined has yet to give stays open when this handle is freed.
 #[unsafe(no_mangle)]
 pub extern "C" fn plait_connection_from_id(
     worker: Option<&plait_worker>,
@@ -190,6 +191,19 @@ pub unsafe extern "C" fn plait_flush(
     unsafe { submit(connection, options, completion, |it, _| Ok(it.inner.flush())) }
 }
 
+/// Waits until no more can come from the peer. It succeeds if the peer has shut down or either side
+/// has closed, and otherwise gives the connection's failure. What was sent may still wait to be
+/// received.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn plait_ended(
+    connection: Option<&plait_connection>,
+    options: *const plait_options,
+    completion: *mut plait_completion,
+) -> plait_status {
+    // SAFETY: the header's contract.
+    unsafe { submit(connection, options, completion, |it, _| Ok(it.inner.ended())) }
+}
+
 /// Sends no more messages of any kind, after the earlier ones. The peer may go on sending.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn plait_shutdown(
@@ -226,8 +240,8 @@ pub extern "C" fn plait_abort(
     })
 }
 
-/// Frees a handle. With the last one, and the last send or other operation that was started on one,
-/// the connection closes gracefully in the background.
+/// Frees a handle. With the last one, and the last operation, request or claim that came by one, the
+/// connection closes gracefully in the background.
 #[unsafe(no_mangle)]
 pub extern "C" fn plait_connection_free(connection: Option<Box<plait_connection>>) {
     release(connection);

@@ -140,17 +140,20 @@ pub unsafe extern "C" fn plait_client_path(
     })
 }
 
-/// Lets a client in.
+/// Lets a client in: on `worker`, or on its listener's if that is NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn plait_client_accept(
     client: Option<&plait_client>,
+    worker: Option<&plait_worker>,
     connection: Option<&mut *mut plait_connection>,
     error: Option<&mut *mut plait_error>,
 ) -> plait_status {
     guard(error, || {
         create(connection, "connection", || {
             let client = given(client, "client")?;
-            Ok(plait_connection::new(client.decide()?.accept()?, &client.queue))
+            let queue = worker.map_or(&client.queue, |it| &it.queue);
+            let worker = queue.running()?;
+            Ok(plait_connection::new(client.decide()?.accept_on(worker)?, queue))
         })
     })
 }

@@ -160,6 +160,12 @@ pub unsafe extern "C" fn plait_key_unpack(
     })
 }
 
+/// Whether two keys name the same region. NULL equals NULL alone.
+#[unsafe(no_mangle)]
+pub extern "C" fn plait_key_equal(first: Option<&plait_key>, second: Option<&plait_key>) -> bool {
+    first.map(|it| &it.0) == second.map(|it| &it.0)
+}
+
 /// Describes a key's region.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn plait_key_info(

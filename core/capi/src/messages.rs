@@ -1,14 +1,15 @@
 //! Active messages, lists of frames and calls: what is received into memory of ours.
 
-use crate::args::{array, release, text};
+use crate::args::{array, release, room_for, text};
 use crate::completion::plait_completion;
 use crate::connection::plait_connection;
 use crate::options::{plait_options, plait_part};
 use crate::queue::Queue;
 use crate::status::plait_status;
 use crate::submit::{Handle, submit};
+use crate::worker::plait_worker;
 use plait::Result;
-use plait::shared::Request;
+use plait::shared::{Claimed, Request};
 use plait_base::{error, lock};
 use std::ffi::{c_char, c_void};
 use std::ptr;
@@ -24,40 +25,63 @@ const _: () = assert!(
 );
 
 /// The memory of a received message, whose frames the program may read and write. That of a request
-/// also stands for its call.
+/// also stands for its call, and that of a claim for its payload.
 pub struct plait_message {
     parts: Vec<plait_part>,
     _frames: Vec<Vec<u8>>,
-    call: Option<(Mutex<Option<Request>>, Arc<Queue>)>,
+    duty: Option<(Mutex<Option<Duty>>, Arc<Queue>)>,
+}
+
+/// What the holder of a message has yet to do.
+pub(crate) enum Duty {
+    Answer(Request),
+    Fetch(Claimed),
 }
 
 impl plait_message {
-    pub(crate) fn new(mut frames: Vec<Vec<u8>>, call: Option<(Request, &Arc<Queue>)>) -> Self {
+    pub(crate) fn new(mut frames: Vec<Vec<u8>>, duty: Option<(Duty, &Arc<Queue>)>) -> Result<Self> {
         // Go's runtime refuses the small address that an empty vector has.
         let part = |it: &mut Vec<u8>| match it.len() {
             0 => plait_part { data: ptr::null_mut(), length: 0 },
             length => plait_part { data: it.as_mut_ptr().cast(), length },
         };
-        let call = call.map(|(request, queue)| (Mutex::new(Some(request)), queue.clone()));
-        Self { parts: frames.iter_mut().map(part).collect(), _frames: frames, call }
+        let mut parts = room_for(frames.len())?;
+        parts.extend(frames.iter_mut().map(part));
+        let duty = duty.map(|(duty, queue)| (Mutex::new(Some(duty)), queue.clone()));
+        Ok(Self { parts, _frames: frames, duty })
     }
 
     pub(crate) fn parts(&self) -> &[plait_part] {
         &self.parts
     }
 
+    fn take_duty(&self, is_wanted: fn(&mut Duty) -> bool) -> Option<Duty> {
+        lock(&self.duty.as_ref()?.0).take_if(is_wanted)
+    }
+
     fn answer(&self) -> Result<Request> {
-        let request = self.call.as_ref().and_then(|call| lock(&call.0).take());
-        request.ok_or_else(|| error!(InvalidInput, "the request was answered before"))
+        match self.take_duty(|it| matches!(it, Duty::Answer(_))) {
+            Some(Duty::Answer(request)) => Ok(request),
+            _ => Err(error!(InvalidInput, "the message is no request, or was answered before")),
+        }
+    }
+
+    fn payload(&self) -> Result<Claimed> {
+        match self.take_duty(|it| matches!(it, Duty::Fetch(_))) {
+            Some(Duty::Fetch(claimed)) => Ok(claimed),
+            _ => Err(error!(InvalidInput, "the message was not claimed, or was fetched before")),
+        }
     }
 }
 
 impl Handle for plait_message {
-    const NAME: &str = "request";
+    const NAME: &str = "message";
 
     fn queue(&self) -> Result<&Arc<Queue>> {
-        let queue = self.call.as_ref().map(|call| &call.1);
-        queue.ok_or_else(|| error!(InvalidInput, "the message is not from plait_recv_request"))
+        let queue = self.duty.as_ref().map(|duty| &duty.1);
+        queue.ok_or_else(|| {
+            error!(InvalidInput, "the message is not from plait_recv_request or a claim")
+        })
     }
 }
 
@@ -78,21 +102,68 @@ pub unsafe extern "C" fn plait_am_send(
     unsafe {
         submit(connection, options, completion, |it, options| {
             let header = array(header.cast(), header_length, "header")?;
-            Ok(it.inner.am_send(id, header, options.source(data, length)?))
+            Ok(it.inner.am_send_with(
+                id,
+                header,
+                options.source(data, length)?,
+                options.delivery()?,
+            ))
         })
     }
 }
 
-/// Receives the next active message. The completion has its id as `value`, and a `message` of two
-/// frames: the header and the payload.
+/// Receives the next active message, of any peer if `from` is NULL. The completion has its id as
+/// `value`, the `sender`, and a `message` of two frames: the header and the payload.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn plait_am_recv(
-    connection: Option<&plait_connection>,
+    worker: Option<&plait_worker>,
+    from: Option<&plait_connection>,
     options: *const plait_options,
     completion: *mut plait_completion,
 ) -> plait_status {
     // SAFETY: the header's contract.
-    unsafe { submit(connection, options, completion, |it, _| Ok(it.inner.am_recv())) }
+    unsafe {
+        submit(worker, options, completion, |it, _| {
+            Ok(it.own(from)?.map_or_else(|| it.queue.worker.am_recv(), |from| from.am_recv()))
+        })
+    }
+}
+
+/// As plait_am_recv, but leaves the payload for plait_fetch. The completion has its
+/// `message_length`, and a `message` of one frame: the header.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn plait_am_claim(
+    worker: Option<&plait_worker>,
+    from: Option<&plait_connection>,
+    options: *const plait_options,
+    completion: *mut plait_completion,
+) -> plait_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        submit(worker, options, completion, |it, _| {
+            Ok(it.own(from)?.map_or_else(|| it.queue.worker.am_claim(), |from| from.am_claim()))
+        })
+    }
+}
+
+/// Receives the payload of a message from plait_am_claim or plait_tag_claim. A longer one fills the
+/// buffer: PLAIT_TRUNCATED. One that its sender has withdrawn gives PLAIT_CANCELED. The message
+/// must still be freed, which may be done at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn plait_fetch(
+    message: Option<&plait_message>,
+    data: *mut c_void,
+    length: usize,
+    options: *const plait_options,
+    completion: *mut plait_completion,
+) -> plait_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        submit(message, options, completion, |it, options| {
+            let buffer = options.sink(data, length)?;
+            Ok(it.payload()?.fetch(buffer))
+        })
+    }
 }
 
 /// Sends a list of frames as one message.
@@ -159,7 +230,7 @@ pub unsafe extern "C" fn plait_recv_request(
 /// has completed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn plait_reply(
-    request: Option<&plait_message>,
+    message: Option<&plait_message>,
     frames: *const plait_part,
     count: usize,
     options: *const plait_options,
@@ -167,7 +238,7 @@ pub unsafe extern "C" fn plait_reply(
 ) -> plait_status {
     // SAFETY: the header's contract.
     unsafe {
-        submit(request, options, completion, |it, options| {
+        submit(message, options, completion, |it, options| {
             let frames = options.frames(frames, count)?;
             Ok(it.answer()?.reply(frames))
         })
@@ -177,21 +248,22 @@ pub unsafe extern "C" fn plait_reply(
 /// Ends a request's call as PLAIT_REJECTED, with the first 4 KiB of `reason` as the error's message.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn plait_reply_error(
-    request: Option<&plait_message>,
+    message: Option<&plait_message>,
     reason: *const c_char,
     options: *const plait_options,
     completion: *mut plait_completion,
 ) -> plait_status {
     // SAFETY: the header's contract.
     unsafe {
-        submit(request, options, completion, |it, _| {
+        submit(message, options, completion, |it, _| {
             let reason = text(reason, "reason")?;
             Ok(it.answer()?.fail(reason))
         })
     }
 }
 
-/// Frees a message and its frames. A request that is still unanswered fails its call.
+/// Frees a message and its frames. A request that is still unanswered fails its call. A claimed
+/// message that was not fetched is declined: a send that waits for it fails as PLAIT_REJECTED.
 #[unsafe(no_mangle)]
 pub extern "C" fn plait_message_free(message: Option<Box<plait_message>>) {
     release(message);

@@ -1,9 +1,9 @@
 //! The options of an operation, and the buffers that they describe.
 
-use crate::args::{array, extent, given};
+use crate::args::{array, extent, given, room_for};
 use crate::memory::plait_region;
 use crate::sized::Growing;
-use plait::{Buffer, Pack, Result, Unpack};
+use plait::{Buffer, Delivery, Pack, Result, Unpack};
 use plait_base::error;
 use std::ffi::{c_char, c_void};
 use std::time::Duration;
@@ -18,6 +18,11 @@ pub const PLAIT_PARTS: u32 = 1;
 /// Layout: `data` is the state of the option `pack` or `unpack`, which gives or takes up to
 /// `length` bytes. The callback runs on any thread that drives the worker, and must not call plait.
 pub const PLAIT_PACKED: u32 = 2;
+
+/// Flag: an active message's payload comes with it, whatever its size up to 64 MiB.
+pub const PLAIT_EAGER: u32 = 1;
+/// Flag: an active message's payload waits at the sender until it is received, fetched or declined.
+pub const PLAIT_RENDEZVOUS: u32 = 2;
 
 /// A run of bytes.
 #[repr(C)]
@@ -62,7 +67,7 @@ pub struct plait_options {
     pub timeout_ns: u64,
     /// What the arguments `data` and `length` are: PLAIT_BYTES, PLAIT_PARTS or PLAIT_PACKED.
     pub layout: u32,
-    /// It must be zero.
+    /// For plait_am_send: PLAIT_EAGER or PLAIT_RENDEZVOUS. With neither, the size decides.
     pub flags: u32,
     /// A region in which all the bytes, parts or frames lie. They then need no registration.
     pub region: *const plait_region,
@@ -81,6 +86,25 @@ unsafe impl Growing for plait_options {}
 
 pub(crate) fn duration(ns: u64) -> Duration {
     if ns == PLAIT_FOREVER { Duration::MAX } else { Duration::from_nanos(ns) }
+}
+
+impl plait_options {
+    #[inline(always)]
+    pub(crate) fn check_flags(&self) -> Result<()> {
+        match self.flags & !(PLAIT_EAGER | PLAIT_RENDEZVOUS) {
+            0 => Ok(()),
+            flags => Err(error!(Unsupported, "this version of plait has no flag {flags:#x}")),
+        }
+    }
+
+    pub(crate) fn delivery(&self) -> Result<Delivery> {
+        match self.flags & (PLAIT_EAGER | PLAIT_RENDEZVOUS) {
+            0 => Ok(Delivery::Auto),
+            PLAIT_EAGER => Ok(Delivery::Eager),
+            PLAIT_RENDEZVOUS => Ok(Delivery::Rendezvous),
+            _ => Err(error!(InvalidInput, "PLAIT_EAGER and PLAIT_RENDEZVOUS exclude each other")),
+        }
+    }
 }
 
 /// Each method needs valid options, and memory that stays valid until the operation completes.
@@ -136,13 +160,16 @@ impl plait_options {
         name: &str,
         writable: bool,
     ) -> Result<Vec<Buffer>> {
+        extent(parts, count, name)?;
+        // A long list of frames gets one more, for its lengths.
+        let mut runs = room_for(count + 1)?;
         // SAFETY: as the caller vouches.
         unsafe {
-            array(parts, count, name)?
-                .iter()
-                .map(|it| self.run(it.data, it.length, writable))
-                .collect()
+            for part in array(parts, count, name)? {
+                runs.push(self.run(part.data, part.length, writable)?);
+            }
         }
+        Ok(runs)
     }
 
     #[inline(always)]

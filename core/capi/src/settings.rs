@@ -76,6 +76,12 @@ pub extern "C" fn plait_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
 
+/// The latest version of the wire protocol that the library speaks.
+#[unsafe(no_mangle)]
+pub extern "C" fn plait_wire_version() -> u32 {
+    plait::info::WIRE_VERSION.into()
+}
+
 /// Makes the built-in settings, whatever the environment says.
 #[unsafe(no_mangle)]
 pub extern "C" fn plait_settings_new(

@@ -8,7 +8,6 @@ use crate::sized::{Growing, Place};
 use crate::status::{PLAIT_INVALID_INPUT, contain, plait_status};
 use plait::Result;
 use plait::shared::Operation;
-use plait_base::error;
 use std::sync::Arc;
 
 /// A handle on which operations start.
@@ -50,12 +49,7 @@ pub unsafe fn submit<H: Handle, T: Outcome, E: Outcome>(
     start: impl FnOnce(&H, &plait_options) -> Result<Operation<T, E>>,
 ) -> plait_status {
     let run = |options: &plait_options| {
-        if options.flags != 0 {
-            return Err(error!(
-                Unsupported,
-                "this version of plait has no flag {:#x}", options.flags
-            ));
-        }
+        options.check_flags()?;
         let handle = given(handle, H::NAME)?;
         let queue = handle.queue()?;
         queue.running()?;

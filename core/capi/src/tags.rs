@@ -8,30 +8,11 @@ use crate::sized::Growing;
 use crate::status::plait_status;
 use crate::submit::{complete, submit};
 use crate::worker::plait_worker;
-use plait::{Filter, Result};
-use plait_base::error;
+use plait::Filter;
 use std::ffi::c_void;
-use std::sync::Arc;
 
 /// The mask that takes one tag alone. A mask of zero takes every tag.
 pub const PLAIT_EXACT: u64 = u64::MAX;
-
-#[inline]
-fn filter(
-    worker: &plait_worker,
-    from: Option<&plait_connection>,
-    tag: u64,
-    mask: u64,
-) -> Result<Filter> {
-    let filter = Filter::masked(tag, mask);
-    match from {
-        None => Ok(filter),
-        Some(it) if Arc::ptr_eq(&it.queue, &worker.queue) => {
-            Ok(filter.sent_by(it.inner.endpoint()))
-        }
-        Some(_) => Err(error!(InvalidInput, "`from` is a connection of another worker")),
-    }
-}
 
 /// Sends a tagged message. A small one mostly is over at once; a large one, when it is received.
 #[unsafe(no_mangle)]
@@ -86,7 +67,11 @@ pub unsafe extern "C" fn plait_tag_recv(
     // SAFETY: the header's contract.
     unsafe {
         submit(worker, options, completion, |it, options| {
-            Ok(it.queue.worker.tag_recv(filter(it, from, tag, mask)?, options.sink(data, length)?))
+            let (filter, buffer) = (Filter::masked(tag, mask), options.sink(data, length)?);
+            Ok(match it.own(from)? {
+                Some(from) => from.tag_recv(filter, buffer),
+                None => it.queue.worker.tag_recv(filter, buffer),
+            })
         })
     }
 }
@@ -104,7 +89,10 @@ pub unsafe extern "C" fn plait_tag_recv_message(
     // SAFETY: the header's contract.
     unsafe {
         submit(worker, options, completion, |it, _| {
-            Ok(it.queue.worker.tag_recv_vec(filter(it, from, tag, mask)?))
+            Ok(match it.own(from)? {
+                Some(from) => from.tag_recv_vec(Filter::masked(tag, mask)),
+                None => it.queue.worker.tag_recv_vec(Filter::masked(tag, mask)),
+            })
         })
     }
 }
@@ -123,7 +111,32 @@ pub unsafe extern "C" fn plait_tag_probe(
     // SAFETY: the header's contract.
     unsafe {
         submit(worker, options, completion, |it, _| {
-            Ok(it.queue.worker.probe(filter(it, from, tag, mask)?))
+            Ok(match it.own(from)? {
+                Some(from) => from.probe(Filter::masked(tag, mask)),
+                None => it.queue.worker.probe(Filter::masked(tag, mask)),
+            })
+        })
+    }
+}
+
+/// As plait_tag_probe, and sets the message aside for plait_fetch. Any receive that waits goes first.
+/// The completion also has a `message` of one empty frame.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn plait_tag_claim(
+    worker: Option<&plait_worker>,
+    from: Option<&plait_connection>,
+    tag: u64,
+    mask: u64,
+    options: *const plait_options,
+    completion: *mut plait_completion,
+) -> plait_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        submit(worker, options, completion, |it, _| {
+            Ok(match it.own(from)? {
+                Some(from) => from.claim(Filter::masked(tag, mask)),
+                None => it.queue.worker.claim(Filter::masked(tag, mask)),
+            })
         })
     }
 }
@@ -141,7 +154,10 @@ pub unsafe extern "C" fn plait_tag_peek(
     let peek = || {
         let it = given(worker, "worker")?;
         it.queue.running()?.progress();
-        let found = it.queue.worker.try_probe(filter(it, from, tag, mask)?)?;
+        let found = match it.own(from)? {
+            Some(from) => from.try_probe(Filter::masked(tag, mask))?,
+            None => it.queue.worker.try_probe(Filter::masked(tag, mask))?,
+        };
         Ok(found.map_or_else(plait_completion::zeroed, |envelope| envelope.describe(&it.queue)))
     };
     // SAFETY: the header's contract.

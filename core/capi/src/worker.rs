@@ -2,13 +2,14 @@
 
 use crate::args::{create, extent, given, release};
 use crate::completion::plait_completion;
+use crate::connection::plait_connection;
 use crate::context::plait_context;
 use crate::options::duration;
 use crate::queue::Queue;
 use crate::sized::Place;
 use crate::status::{guard, plait_error, plait_status};
 use crate::submit::{Handle, complete};
-use plait::shared::Driver;
+use plait::shared::{Connection, Driver};
 use plait::{Address, Result};
 use plait_base::{error, lock};
 use std::ffi::{c_int, c_void};
@@ -33,6 +34,20 @@ impl Handle for plait_worker {
 }
 
 impl plait_worker {
+    /// The connection that a receive names, if any.
+    #[inline]
+    pub(crate) fn own<'a>(
+        &self,
+        from: Option<&'a plait_connection>,
+    ) -> Result<Option<&'a Connection>> {
+        match from {
+            Some(it) if !Arc::ptr_eq(&it.queue, &self.queue) => {
+                Err(error!(InvalidInput, "`from` is a connection of another worker"))
+            }
+            _ => Ok(from.map(|it| &it.inner)),
+        }
+    }
+
     fn with_driver<T>(&self, work: impl FnOnce(&mut Driver) -> Result<T>) -> Result<T> {
         self.queue.lineage.check()?;
         match &mut *lock(&self.driver) {
