@@ -39,8 +39,8 @@ pub struct Tags {
     returned: Vec<Letter>,
     /// What a probe sees of the letters, arriving ones too, that no receive waits for.
     unclaimed: Vec<Letter>,
-    /// There are letters outside the engine's order, so every change calls for [`reorder`].
-    irregular: bool,
+    /// A letter is arriving or is waited for, so every change calls for [`reorder`].
+    unsettled: bool,
     disordered: bool,
     probes: Vec<(Key, Filter)>,
 }
@@ -55,6 +55,12 @@ impl Tags {
         self.probes.retain(|probe| probe.0 != key);
     }
 
+    /// Notes a change to a receive. A letter that nobody wants must not slow all the others.
+    #[inline]
+    fn disturb(&mut self, filter: Filter) {
+        self.disordered |= self.unsettled || self.unclaimed.iter().any(|it| it.suits(filter));
+    }
+
     fn give_back(&mut self, Landed { buffer, letter }: Landed) -> Buffer {
         let Ok(mut letter) = letter else { return buffer };
         let mut buffer = match buffer.into_vec() {
@@ -67,7 +73,7 @@ impl Tags {
         };
         letter.leave(&mut buffer);
         insert(&mut self.returned, letter);
-        (self.irregular, self.disordered) = (true, true);
+        self.disordered = true;
         buffer
     }
 }
@@ -86,6 +92,13 @@ fn receive(state: &mut State, key: Key) -> Option<&mut Receive> {
         Job::Tag(receive) => Some(receive),
         _ => None,
     }
+}
+
+/// A receive that is about to change.
+fn disturbed(state: &mut State, key: Key) -> Option<&mut Receive> {
+    let Job::Tag(receive) = state.slots.job(key)? else { return None };
+    state.tags.disturb(receive.filter);
+    Some(receive)
 }
 
 /// A connection's handles outlive its close, so naming it then is no mistake of the program's.
@@ -113,9 +126,9 @@ pub fn start(state: &mut State, filter: Filter, mut buffer: Buffer) -> Started {
     }
     let key = state.slots.add(Job::Lookup);
     state.tags.started += 1;
-    state.tags.disordered |= state.tags.irregular;
+    state.tags.disturb(filter);
     let stage =
-        if state.tags.irregular { Stage::Aside(buffer) } else { post(state, key, filter, buffer) };
+        if state.tags.disordered { Stage::Aside(buffer) } else { post(state, key, filter, buffer) };
     let order = state.tags.started;
     if let Some(job) = state.slots.job(key) {
         let (blocked, canceled, abandoned) = (false, None, false);
@@ -127,8 +140,7 @@ pub fn start(state: &mut State, filter: Filter, mut buffer: Buffer) -> Started {
 
 pub fn complete(state: &mut State, key: Key, request: RequestId, completion: Completion) {
     let landed = state.engine().land(request, completion);
-    state.tags.disordered |= state.tags.irregular;
-    let Some(receive) = receive(state, key) else { return };
+    let Some(receive) = disturbed(state, key) else { return };
     receive.stage = Stage::Over(landed);
     if receive.abandoned { abandon(state, key) } else { state.slots.wake(key) }
 }
@@ -144,8 +156,7 @@ pub fn take(state: &mut State, key: Key) -> Option<Outcome> {
 }
 
 pub fn cancel(state: &mut State, key: Key, why: Error) {
-    state.tags.disordered |= state.tags.irregular;
-    let Some(receive) = receive(state, key) else { return };
+    let Some(receive) = disturbed(state, key) else { return };
     receive.canceled = Some(why.clone());
     if let Stage::Posted(request) = receive.stage {
         state.engine().cancel_as(request, why);
@@ -155,14 +166,11 @@ pub fn cancel(state: &mut State, key: Key, why: Error) {
 
 /// The letters are dealt out at the next progress, so that dropping many receives takes one pass.
 pub fn abandon(state: &mut State, key: Key) {
-    state.tags.disordered |= state.tags.irregular;
-    let Some(receive) = receive(state, key) else { return };
+    let Some(receive) = disturbed(state, key) else { return };
     if let Stage::Posted(request) = receive.stage {
         receive.abandoned = true;
         state.engine().cancel_as(request, dropped());
-        if state.engine().matched(request).is_some() {
-            (state.tags.irregular, state.tags.disordered) = (true, true);
-        }
+        state.tags.disordered |= state.engine().matched(request).is_some();
         return;
     }
     let buffer = match state.slots.remove(key) {
@@ -205,7 +213,8 @@ fn deal(state: &mut State) {
     }
     let tags = &mut state.tags;
     tags.unclaimed = free.iter().map(shadow).collect();
-    (tags.irregular, tags.disordered) = (blocked || !free.is_empty(), false);
+    tags.unsettled = blocked || free.iter().any(|it| it.bytes.is_none());
+    tags.disordered = false;
     free.into_iter().filter(|it| it.bytes.is_some()).for_each(|it| insert(&mut tags.returned, it));
     wake_probes(state);
 }
@@ -334,9 +343,8 @@ pub fn take_claim(state: &mut State, key: Key, filter: Filter) -> Option<Outcome
 /// Drops the messages of an endpoint that has been closed.
 pub fn drop_all_from(state: &mut State, endpoint: Endpoint) {
     let filter = Filter::ANY.sent_by(endpoint);
-    let tags = &mut state.tags;
-    tags.returned.retain(|letter| !letter.suits(filter));
-    tags.disordered |= tags.irregular;
+    state.tags.disturb(filter);
+    state.tags.returned.retain(|letter| !letter.suits(filter));
     while let Ok(Some((message, _))) = state.engine().claim(filter) {
         _ = state.engine().decline(message);
     }
