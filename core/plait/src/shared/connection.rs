@@ -10,7 +10,7 @@ use super::slots::{Line, Outcome};
 use super::state::State;
 use super::worker::{probed, received};
 use super::{Operation, SharedWorker, Stream, Transfer, calls, lines, peers, reads};
-use crate::{Buffer, Completion, Delivery, Endpoint, Envelope, Error, ErrorKind, Filter, Op};
+use crate::{Buffer, Completion, Delivery, Endpoint, Envelope, Error, Filter, Op};
 use crate::{Path, Result};
 use plait_base::error;
 use plait_protocol::{Parting, keeper};
@@ -21,6 +21,7 @@ use std::sync::Arc;
 ///
 /// When the last clone and the last pending operation are gone, it [closes](Self::close) in the
 /// background. Wait for a close before the process exits, so that all that was sent arrives.
+/// Closing drops the active messages, frames, requests and stream bytes that have not been taken.
 ///
 /// Each kind of message has its own order. Receives fail as [`Closed`](crate::ErrorKind::Closed)
 /// once the peer has closed and all that it sent has been taken.
@@ -313,14 +314,14 @@ impl Connection {
         self.submit(Buffer::EMPTY, Purpose::Other, succeeded, |it, to, _| it.worker.flush(to))
     }
 
-    /// Waits until no more can come from the peer. It succeeds if the peer has shut down or either
-    /// side has closed, and otherwise gives the connection's failure.
+    /// Waits until no more can come from the peer. It succeeds if the peer has closed or shut down,
+    /// and fails if the connection has failed or was closed on this side.
     ///
     /// What the peer had sent may still wait to be received.
     pub fn ended(&self) -> Operation<()> {
-        self.take(Kind::End, |outcome, _| match outcome.into_error() {
-            why if why.kind() == ErrorKind::Closed => Ok(()),
-            why => Err(why),
+        self.take(Kind::End, |outcome, _| match outcome {
+            Outcome::Ended => Ok(()),
+            other => Err(other.into_error()),
         })
     }
 

@@ -9,7 +9,7 @@ use super::lines::Queue;
 use super::slots::{Job, Outcome};
 use super::state::State;
 use super::{calls, peers, roaming, tags};
-use crate::{Buffer, Completion, Endpoint, Error, Message, Op, RequestId, Result};
+use crate::{Buffer, Completion, Endpoint, Error, ErrorKind, Message, Op, RequestId, Result};
 use plait_base::slab::Key;
 use plait_protocol::keeper::{allocate, past_limit};
 use plait_protocol::{Letter, Notice};
@@ -276,7 +276,8 @@ pub fn take(
         None => {
             let why = engine.check_speaking(from).err()?;
             queue.remove_waiter(key);
-            Some(Outcome::Failed(why))
+            let is_wanted = kind == Kind::End && why.kind() == ErrorKind::Closed;
+            Some(if is_wanted { Outcome::Ended } else { Outcome::Failed(why) })
         }
     }
 }

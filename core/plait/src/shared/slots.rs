@@ -21,6 +21,8 @@ pub enum Outcome {
     /// An endpoint with one more handle counted.
     Connected(Endpoint),
     Parcel(inbox::Parcel),
+    /// The peer has sent its last message.
+    Ended,
     Failed(Error),
 }
 

@@ -16,13 +16,14 @@ const WRITE_BYTES: usize = 256 << 10;
 /// `AsyncWrite`. It keeps the connection open.
 ///
 /// A read gives 0 bytes when the peer has closed or shut down, and an error if the connection has
-/// failed. tokio's `shutdown` is [`Connection::shutdown`]. Dropping a stream loses no bytes in
+/// failed or was closed on this side. tokio's `shutdown` is [`Connection::shutdown`]. Dropping a stream loses no bytes in
 /// either direction.
 pub struct Stream {
     connection: Connection,
     reading: Option<Transfer>,
     /// A read that brought more than its caller had room for, and how much of it is used.
     leftover: Option<(Completion, usize)>,
+    is_at_end: bool,
     writing: Option<Transfer>,
     #[cfg(feature = "tokio")]
     shutting: Option<Operation<()>>,
@@ -61,6 +62,7 @@ impl Stream {
             connection,
             reading: None,
             leftover: None,
+            is_at_end: false,
             writing: None,
             #[cfg(feature = "tokio")]
             shutting: None,
@@ -74,7 +76,7 @@ impl Stream {
     }
 
     fn read_into(&mut self, out: &mut [u8], mut waiter: Waiter<'_, '_>) -> Poll<io::Result<usize>> {
-        if out.is_empty() {
+        if out.is_empty() || self.is_at_end {
             return Poll::Ready(Ok(0));
         }
         if self.reading.is_none() && self.leftover.is_none() {
@@ -89,8 +91,9 @@ impl Stream {
         }
         match ready!(settle(&mut self.reading, &mut waiter)) {
             Some(Ok(read)) => self.leftover = Some((read, 0)),
-            Some(Err(failure)) if failure.kind() != ErrorKind::Closed => Err(failure)?,
-            _ => {}
+            Some(Err(failure)) if self.is_peers_end(&failure) => self.is_at_end = true,
+            Some(Err(failure)) => Err(failure)?,
+            None => {}
         }
         let Some((read, used)) = self.leftover.take() else { return Poll::Ready(Ok(0)) };
         let len = (&read.data().unwrap_or_default()[used..]).read(out)?;
@@ -100,6 +103,13 @@ impl Stream {
             self.spare[0] = read.into_buffer().into_vec().unwrap_or_default();
         }
         Poll::Ready(Ok(len))
+    }
+
+    /// A close on this side drops unread bytes, so it must not look like the stream's end.
+    fn is_peers_end(&self, failure: &Failure) -> bool {
+        let hub = self.connection.worker().hub();
+        failure.kind() == ErrorKind::Closed
+            && hub.lock().is_ok_and(|mut it| it.peers.get(self.connection.endpoint()).is_some())
     }
 
     fn finish_write(&mut self, waiter: &mut Waiter<'_, '_>) -> Poll<Result<(), Failure>> {

@@ -137,7 +137,7 @@ fn every_wait_ends_with_its_connection() {
             ];
             assert_eq!(kinds, [wanted; 8], "{ending}");
             let failure = block_on(end).err().map(|it| it.kind());
-            assert_eq!(failure, Some(wanted).filter(|&it| it != Closed));
+            assert_eq!(failure, (ending > 0).then_some(wanted));
             assert_pending(&mut active_from_any);
             assert_pending(&mut from_any);
             let later = if ending == 1 { PeerLost } else { Closed };

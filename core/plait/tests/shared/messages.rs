@@ -164,6 +164,17 @@ fn a_stream_reads_to_its_end_which_is_no_failure() {
 }
 
 #[test]
+fn a_stream_that_was_cut_off_on_this_side_has_no_end() {
+    for_pairs(REMOTE, &[], |a, b| {
+        a.stream_send("unread").wait().unwrap();
+        a.close().wait().unwrap();
+        b.ended().wait().unwrap();
+        b.abort();
+        assert!(b.stream().read(&mut [0; 9]).is_err());
+    });
+}
+
+#[test]
 fn one_sided_operations_are_served_in_the_background() {
     over(REMOTE, |transport| {
         let context = context(transport, &[]);
