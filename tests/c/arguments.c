@@ -43,9 +43,20 @@ void test_settings(void) {
         OK(plait_transport_at(settings, index, &way, &error));
         enabled += way.enabled && way.crosses_hosts && strcmp(way.name, "tcp") == 0;
         CHECK(!way.enabled || strcmp(way.name, "shm"));
+        CHECK(strncmp(way.protocols, "0: ", 3) == 0);
     }
     CHECK(enabled == 1);
     FAILS(PLAIT_INVALID_INPUT, "no transport", plait_transport_at(settings, index, &way, &error));
+
+    plait_device_info device = {.size = sizeof device};
+    size_t devices, loopbacks = 0;
+    OK(plait_device_count(&devices, &error));
+    for (index = 0; index < devices; index++) {
+        OK(plait_device_at(settings, index, &device, &error));
+        loopbacks += device.loopback && *device.name && strstr(device.addresses, "127.0.0.1\n");
+    }
+    CHECK(loopbacks == 1);
+    FAILS(PLAIT_INVALID_INPUT, "no device", plait_device_at(settings, SIZE_MAX, &device, &error));
     plait_settings_free(copy);
     plait_settings_free(settings);
     plait_context_free(context);

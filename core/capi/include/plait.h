@@ -41,7 +41,8 @@
 
 /**
  * Layout: `data` is the state of the option `pack` or `unpack`, which gives or takes up to
- * `length` bytes. The callback runs on any thread that drives the worker, and must not call plait.
+ * `length` bytes. The callback runs on any thread that drives the worker, and must return
+ * without calling plait.
  */
 #define PLAIT_PACKED 2
 
@@ -230,7 +231,41 @@ typedef struct plait_transport_info {
      * The estimated speed of large messages.
      */
     uint64_t bytes_per_second;
+    /**
+     * A line of "least size: name" for each protocol of tagged and active messages, by rising size.
+     */
+    const char *protocols;
 } plait_transport_info;
+
+/**
+ * A network interface of this machine.
+ */
+typedef struct plait_device_info {
+    /**
+     * The sizeof this struct.
+     */
+    size_t size;
+    /**
+     * Such as "eth0".
+     */
+    const char *name;
+    /**
+     * A line for each of its IP addresses.
+     */
+    const char *addresses;
+    /**
+     * 1 if it reaches this host alone.
+     */
+    uint32_t loopback;
+    /**
+     * Its largest packet in bytes, or zero if that is not known.
+     */
+    uint32_t mtu;
+    /**
+     * Its link's speed in megabits a second, or zero if that is not known.
+     */
+    uint64_t speed_mbps;
+} plait_device_info;
 
 /**
  * A run of bytes.
@@ -247,7 +282,7 @@ typedef struct plait_part {
 } plait_part;
 
 /**
- * How an operation ended. Fields that do not apply to it are zero.
+ * How an operation ended. Handles that do not apply to it are NULL; other such fields mean nothing.
  *
  * The caller owns the four handles. plait_completion_clear frees those that are left in it; an
  * operation that fills it again does not.
@@ -562,16 +597,6 @@ const char *plait_error_message(const struct plait_error *error);
 void plait_error_free(struct plait_error *error);
 
 /**
- * The version of the library, such as "0.1.0". The text is static.
- */
-const char *plait_version(void);
-
-/**
- * The latest version of the wire protocol that the library speaks.
- */
-uint32_t plait_wire_version(void);
-
-/**
  * Makes the built-in settings, whatever the environment says.
  */
 plait_status plait_settings_new(struct plait_settings **settings, struct plait_error **error);
@@ -619,6 +644,21 @@ plait_status plait_setting_at(const struct plait_settings *settings,
                               struct plait_error **error);
 
 /**
+ * Frees settings.
+ */
+void plait_settings_free(struct plait_settings *settings);
+
+/**
+ * The version of the library, such as "0.1.0". The text is static.
+ */
+const char *plait_version(void);
+
+/**
+ * The latest version of the wire protocol that the library speaks.
+ */
+uint32_t plait_wire_version(void);
+
+/**
  * How many transports there are.
  */
 size_t plait_transport_count(void);
@@ -632,9 +672,17 @@ plait_status plait_transport_at(const struct plait_settings *settings,
                                 struct plait_error **error);
 
 /**
- * Frees settings.
+ * Gives the number of network interfaces, which may change at any time.
  */
-void plait_settings_free(struct plait_settings *settings);
+plait_status plait_device_count(size_t *count, struct plait_error **error);
+
+/**
+ * Describes the interface at an index below plait_device_count. `settings` keeps the text.
+ */
+plait_status plait_device_at(const struct plait_settings *settings,
+                             size_t index,
+                             struct plait_device_info *info,
+                             struct plait_error **error);
 
 /**
  * Makes a context with a copy of `settings`, or with those of the environment if that is NULL.
@@ -890,9 +938,9 @@ plait_status plait_flush(const struct plait_connection *connection,
                          struct plait_completion *completion);
 
 /**
- * Waits until no more can come from the peer. It succeeds if the peer has shut down or either side
- * has closed, and otherwise gives the connection's failure. What was sent may still wait to be
- * received.
+ * Waits until no more can come from the peer. It succeeds if the peer has closed or shut down, and
+ * fails if the connection has failed or was closed on this side. What was sent may still wait to
+ * be received.
  */
 plait_status plait_ended(const struct plait_connection *connection,
                          const struct plait_options *options,

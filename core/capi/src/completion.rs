@@ -14,7 +14,7 @@ use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
 
-/// How an operation ended. Fields that do not apply to it are zero.
+/// How an operation ended. Handles that do not apply to it are NULL; other such fields mean nothing.
 ///
 /// The caller owns the four handles. plait_completion_clear frees those that are left in it; an
 /// operation that fills it again does not.

@@ -191,9 +191,9 @@ pub unsafe extern "C" fn plait_flush(
     unsafe { submit(connection, options, completion, |it, _| Ok(it.inner.flush())) }
 }
 
-/// Waits until no more can come from the peer. It succeeds if the peer has shut down or either side
-/// has closed, and otherwise gives the connection's failure. What was sent may still wait to be
-/// received.
+/// Waits until no more can come from the peer. It succeeds if the peer has closed or shut down, and
+/// fails if the connection has failed or was closed on this side. What was sent may still wait to
+/// be received.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn plait_ended(
     connection: Option<&plait_connection>,

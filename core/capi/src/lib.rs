@@ -11,6 +11,8 @@ pub mod status;
 
 pub mod settings;
 
+pub mod info;
+
 pub mod context;
 
 pub mod options;

@@ -16,7 +16,8 @@ pub const PLAIT_BYTES: u32 = 0;
 /// Layout: `data` is an array of `length` plait_part, to gather from or scatter into.
 pub const PLAIT_PARTS: u32 = 1;
 /// Layout: `data` is the state of the option `pack` or `unpack`, which gives or takes up to
-/// `length` bytes. The callback runs on any thread that drives the worker, and must not call plait.
+/// `length` bytes. The callback runs on any thread that drives the worker, and must return
+/// without calling plait.
 pub const PLAIT_PACKED: u32 = 2;
 
 /// Flag: an active message's payload comes with it, whatever its size up to 64 MiB.

@@ -1,4 +1,4 @@
-//! Settings, and what the library offers under them.
+//! Settings.
 
 use crate::args::{Texts, c_text, create, given, release, text};
 use crate::sized::{Growing, Place};
@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard};
 #[derive(Default)]
 pub struct plait_settings {
     values: Mutex<Settings>,
-    texts: Texts,
+    pub(crate) texts: Texts,
 }
 
 impl plait_settings {
@@ -46,40 +46,8 @@ pub struct plait_setting_info {
 // SAFETY: it has words alone.
 unsafe impl Growing for plait_setting_info {}
 
-/// A transport of this build.
-#[repr(C)]
-pub struct plait_transport_info {
-    /// The sizeof this struct.
-    pub size: usize,
-    /// Such as "shm".
-    pub name: *const c_char,
-    /// 1 if the settings allow it.
-    pub enabled: u32,
-    /// 1 if it reaches other hosts.
-    pub crosses_hosts: u32,
-    /// The estimated one-way time of a small message.
-    pub latency_ns: u64,
-    /// The estimated speed of large messages.
-    pub bytes_per_second: u64,
-}
-
-// SAFETY: its two narrow fields share a word.
-unsafe impl Growing for plait_transport_info {}
-
-fn nth<T>(items: impl IntoIterator<Item = T>, index: usize, what: &str) -> Result<T> {
+pub(crate) fn nth<T>(items: impl IntoIterator<Item = T>, index: usize, what: &str) -> Result<T> {
     items.into_iter().nth(index).ok_or_else(|| error!(InvalidInput, "there is no {what} {index}"))
-}
-
-/// The version of the library, such as "0.1.0". The text is static.
-#[unsafe(no_mangle)]
-pub extern "C" fn plait_version() -> *const c_char {
-    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
-}
-
-/// The latest version of the wire protocol that the library speaks.
-#[unsafe(no_mangle)]
-pub extern "C" fn plait_wire_version() -> u32 {
-    plait::info::WIRE_VERSION.into()
 }
 
 /// Makes the built-in settings, whatever the environment says.
@@ -171,36 +139,6 @@ pub unsafe extern "C" fn plait_setting_at(
             default_value: texts.keep(it.default),
             help: texts.keep(it.help),
             source: texts.keep(it.source),
-        });
-        Ok(())
-    })
-}
-
-/// How many transports there are.
-#[unsafe(no_mangle)]
-pub extern "C" fn plait_transport_count() -> usize {
-    plait::info::transports(&Settings::default()).len()
-}
-
-/// Describes the transport at an index below plait_transport_count. The fastest is first.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn plait_transport_at(
-    settings: Option<&plait_settings>,
-    index: usize,
-    info: *mut plait_transport_info,
-    error: Option<&mut *mut plait_error>,
-) -> plait_status {
-    guard(error, || {
-        // SAFETY: the header's contract.
-        let (settings, info) = (given(settings, "settings")?, unsafe { Place::of(info, "info") }?);
-        let it = nth(plait::info::transports(&settings.values()), index, "transport")?;
-        info.write(plait_transport_info {
-            size: 0,
-            name: settings.texts.keep(it.attributes.name),
-            enabled: it.enabled.into(),
-            crosses_hosts: it.attributes.crosses_hosts.into(),
-            latency_ns: it.attributes.latency_ns,
-            bytes_per_second: it.attributes.bandwidth as u64,
         });
         Ok(())
     })
