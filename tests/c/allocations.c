@@ -41,6 +41,9 @@ int main(void) {
         assert(!plait_tag_send(to_b, 1, &word, 8, &later, &done));
         assert(round < 100 || allocations == before);
         assert(!plait_tag_recv(b, NULL, 1, PLAIT_EXACT, &word, 8, NULL, &done));
+        /* The sender gets its credit back only while it is driven. */
+        size_t count;
+        assert(!plait_poll(a, &done, 1, sizeof done, 0, &count, NULL) && count == 0);
     }
     return 0;
 }
