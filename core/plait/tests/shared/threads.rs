@@ -211,7 +211,8 @@ impl Drop for Source {
 
 #[test]
 fn wakers_and_destructors_may_use_the_worker_and_may_panic() {
-    for_pairs(REMOTE, &[], |a, b| {
+    // A future that polls in slices wakes itself, and that panic would be its own caller's.
+    for_pairs(REMOTE, &[("spin_time", "0")], |a, b| {
         let (mut receive, waker) = (b.tag_recv_vec(1), Waker::from(Arc::new(Unruly(b.clone()))));
         assert!(Pin::new(&mut receive).poll(&mut Context::from_waker(&waker)).is_pending());
         a.tag_send(1, "wake").wait().unwrap();
