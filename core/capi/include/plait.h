@@ -232,7 +232,7 @@ typedef struct plait_transport_info {
      */
     uint64_t bytes_per_second;
     /**
-     * A line of "least size: name" for each protocol of tagged and active messages, by rising size.
+     * A line of "least size: name" for each protocol of messages, by rising size.
      */
     const char *protocols;
 } plait_transport_info;
@@ -282,7 +282,8 @@ typedef struct plait_part {
 } plait_part;
 
 /**
- * How an operation ended. Handles that do not apply to it are NULL; other such fields mean nothing.
+ * How an operation ended. Handles that do not apply to it are NULL; other such fields mean
+ * nothing.
  *
  * The caller owns the four handles. plait_completion_clear frees those that are left in it; an
  * operation that fills it again does not.
@@ -330,8 +331,8 @@ typedef struct plait_completion {
      */
     size_t length;
     /**
-     * The whole length of a message that was received, probed or claimed; of an active message, its
-     * payload's.
+     * The whole length of a message that was received, probed or claimed. An active message's
+     * header does not count.
      */
     size_t message_length;
     /**
@@ -340,7 +341,7 @@ typedef struct plait_completion {
      */
     uint64_t value;
     /**
-     * The plait_connection_id of the sender of a tagged or active message, or of a transfer's peer.
+     * The plait_connection_id of a tagged or active message's sender, or of a transfer's peer.
      */
     uint64_t sender;
     /**
@@ -1029,8 +1030,8 @@ plait_status plait_tag_probe(const struct plait_worker *worker,
                              struct plait_completion *completion);
 
 /**
- * As plait_tag_probe, and sets the message aside for plait_fetch. Any receive that waits goes first.
- * The completion also has a `message` of one empty frame.
+ * As plait_tag_probe, and sets the message aside for plait_fetch. Any receive that waits goes
+ * first. The completion also has a `message` of one empty frame.
  */
 plait_status plait_tag_claim(const struct plait_worker *worker,
                              const struct plait_connection *from,

@@ -14,7 +14,8 @@ use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
 
-/// How an operation ended. Handles that do not apply to it are NULL; other such fields mean nothing.
+/// How an operation ended. Handles that do not apply to it are NULL; other such fields mean
+/// nothing.
 ///
 /// The caller owns the four handles. plait_completion_clear frees those that are left in it; an
 /// operation that fills it again does not.
@@ -41,13 +42,13 @@ pub struct plait_completion {
     /// How many bytes were sent or received. A truncated receive, a put and a stream operation
     /// count them even when they fail.
     pub length: usize,
-    /// The whole length of a message that was received, probed or claimed; of an active message, its
-    /// payload's.
+    /// The whole length of a message that was received, probed or claimed. An active message's
+    /// header does not count.
     pub message_length: usize,
     /// The message's tag, an active message's id, a request's method, a client's id, or the earlier
     /// value of a fetching atomic's word.
     pub value: u64,
-    /// The plait_connection_id of the sender of a tagged or active message, or of a transfer's peer.
+    /// The plait_connection_id of a tagged or active message's sender, or of a transfer's peer.
     pub sender: u64,
     /// The frames of `message`, which owns them.
     pub frames: *const plait_part,

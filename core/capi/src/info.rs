@@ -22,7 +22,7 @@ pub struct plait_transport_info {
     pub latency_ns: u64,
     /// The estimated speed of large messages.
     pub bytes_per_second: u64,
-    /// A line of "least size: name" for each protocol of tagged and active messages, by rising size.
+    /// A line of "least size: name" for each protocol of messages, by rising size.
     pub protocols: *const c_char,
 }
 

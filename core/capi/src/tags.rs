@@ -119,8 +119,8 @@ pub unsafe extern "C" fn plait_tag_probe(
     }
 }
 
-/// As plait_tag_probe, and sets the message aside for plait_fetch. Any receive that waits goes first.
-/// The completion also has a `message` of one empty frame.
+/// As plait_tag_probe, and sets the message aside for plait_fetch. Any receive that waits goes
+/// first. The completion also has a `message` of one empty frame.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn plait_tag_claim(
     worker: Option<&plait_worker>,

@@ -14,7 +14,7 @@ use std::fmt;
 pub struct Active {
     /// The id that the sender gave it.
     pub id: u32,
-    /// The endpoint that it came by. [`connection`](super::SharedWorker::connection) gives a handle.
+    /// Its endpoint, of which [`connection`](super::SharedWorker::connection) gives a handle.
     pub sender: Endpoint,
     /// The header.
     pub header: Vec<u8>,

@@ -129,7 +129,7 @@ fn withdraw_offer(state: &mut State, endpoint: Endpoint) {
     }
 }
 
-/// Closes the offered endpoints on which the program may have sent, once it can no longer take them.
+/// Closes the offered endpoints on which the program may have sent. It is for the worker's end.
 pub fn close_used_offers(state: &mut State) {
     let is_used = |peer: &&Peer| peer.origin == Origin::Offered { was_used: true };
     let peers = state.peers.table.iter().filter_map(Option::as_deref);

@@ -1,4 +1,4 @@
-//! Operations that are one request of the engine, and have nothing to give back if they are dropped.
+//! Operations that are one request of the engine, and give nothing back when they are dropped.
 
 use super::slots::{Job, Outcome};
 use super::state::State;

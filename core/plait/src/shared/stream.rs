@@ -16,8 +16,8 @@ const WRITE_BYTES: usize = 256 << 10;
 /// `AsyncWrite`. It keeps the connection open.
 ///
 /// A read gives 0 bytes when the peer has closed or shut down, and an error if the connection has
-/// failed or was closed on this side. tokio's `shutdown` is [`Connection::shutdown`]. Dropping a stream loses no bytes in
-/// either direction.
+/// failed or was closed on this side. tokio's `shutdown` is [`Connection::shutdown`]. Dropping a
+/// stream loses no bytes in either direction.
 pub struct Stream {
     connection: Connection,
     reading: Option<Transfer>,

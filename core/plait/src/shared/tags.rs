@@ -320,7 +320,7 @@ pub fn take_probe(state: &mut State, key: Key, filter: Filter) -> Option<Outcome
     Some(found.map_or_else(Outcome::Failed, Outcome::Probed))
 }
 
-/// A claim is a probe until its outcome is asked for, so one that is given up has nothing to return.
+/// A claim is a probe until its outcome is asked for, so a dropped one has nothing to return.
 pub fn take_claim(state: &mut State, key: Key, filter: Filter) -> Option<Outcome> {
     reorder(state);
     let found = match next_letter(state, filter).map(|letter| letter.place) {
