@@ -1299,11 +1299,10 @@ plait_status plait_fetch_atomic(const struct plait_connection *connection,
                                 struct plait_completion *completion);
 
 /**
- * Makes the one-sided operations that follow on each connection take effect after those before it on
- * that connection. It does not wait.
+ * Makes the one-sided operations and the sends that follow on each connection take effect after the
+ * one-sided operations before it there. It does not wait.
  */
-plait_status plait_fence(const struct plait_worker *worker,
-                         struct plait_error **error);
+plait_status plait_fence(const struct plait_worker *worker, struct plait_error **error);
 
 /**
  * Flushes every connection, and reports the first failure.

@@ -140,8 +140,8 @@ pub unsafe extern "C" fn plait_fetch_atomic(
     }
 }
 
-/// Makes the one-sided operations that follow on each connection take effect after those before it on
-/// that connection. It does not wait.
+/// Makes the one-sided operations and the sends that follow on each connection take effect after the
+/// one-sided operations before it there. It does not wait.
 #[unsafe(no_mangle)]
 pub extern "C" fn plait_fence(
     worker: Option<&plait_worker>,

@@ -15,6 +15,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 const LOOK_PERIOD_NS: u64 = 40_000;
 /// A wait reads the clock after this much effort, so that a quick answer is not kept waiting.
 const CHECK_PERIOD_NS: u64 = 1_500;
+/// A program that spins on mapped memory serves its peers every few microseconds.
+const CALLS_PER_PROGRESS: u32 = 256;
 /// How long a dropped worker waits for a peer that is in the middle of writing to its memory.
 const WRITER_PATIENCE_NS: Nanos = 1_000_000_000;
 
@@ -49,6 +51,8 @@ pub(crate) struct Driver {
     spin: Spin,
     /// The effort, and the coarse time, at the last look for wake-ups.
     looked: (u64, Nanos),
+    /// Calls of `progress_if_due` since it was due.
+    unserved: u32,
 }
 
 impl Driver {
@@ -60,7 +64,15 @@ impl Driver {
         let (regions, clock) = (context.regions.clone(), Box::new(clock::now));
         let engine = Engine::new(Config { values, seed, tail_bytes, regions, clock });
         let waker = Waker { raised: Arc::default(), wakeup: port.wakeup() };
-        Ok(Self { engine, wireup: Wireup::default(), port, waker, spin, looked: (0, 0) })
+        Ok(Self {
+            engine,
+            wireup: Wireup::default(),
+            port,
+            waker,
+            spin,
+            looked: (0, 0),
+            unserved: 0,
+        })
     }
 
     /// Returns whether anything moved.
@@ -87,6 +99,16 @@ impl Driver {
             }
         }
         true
+    }
+
+    /// Makes progress at each tick of the clock, and after many calls, for a caller that needs none.
+    #[inline(always)]
+    pub fn progress_if_due(&mut self) {
+        self.unserved += 1;
+        if self.unserved >= CALLS_PER_PROGRESS || clock::coarse() != self.looked.1 {
+            self.unserved = 0;
+            self.progress();
+        }
     }
 
     /// Makes the next progress take the port's wake-ups.

@@ -146,7 +146,7 @@ impl Worker {
     ///
     /// If the peer refused a put or an atomic since the last flush, this fails with the first reason.
     pub fn flush(&mut self, endpoint: Endpoint) -> Op {
-        self.notice_deaths();
+        self.keep_up();
         self.on_endpoint(endpoint, |driver| driver.engine.flush(endpoint))
     }
 

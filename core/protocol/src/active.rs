@@ -143,7 +143,7 @@ impl Lent<'_> {
     }
 
     /// The first byte. It stays readable until the worker is next asked for progress or an event,
-    /// is armed, waits or is dropped.
+    /// starts a get, a fetching atomic or a flush, is armed, waits or is dropped.
     #[inline]
     pub fn as_ptr(&self) -> *const u8 {
         self.bytes.addr

@@ -346,10 +346,11 @@ impl Engine {
 
     /// Cancels every receive and get that has yet to be given its bytes.
     pub fn cancel_receives(&mut self) {
-        let waiting =
-            |state| matches!(state, State::Posted | State::Reading { .. } | State::Asking);
-        for id in self.shared.requests.ids_where(waiting) {
-            _ = self.cancel(id);
+        let waiting = self.shared.requests.slots_where(|it| {
+            matches!(it.state, State::Posted | State::Reading { .. } | State::Asking)
+        });
+        for slot in waiting {
+            _ = self.cancel(self.shared.requests.id(slot));
         }
     }
 

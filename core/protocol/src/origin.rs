@@ -104,6 +104,11 @@ impl Origin {
         self.queue.is_empty() && self.awaited.is_empty() && !self.unsynced && self.refusal.is_none()
     }
 
+    /// Whether the target has yet to confirm a put or an atomic.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.unsynced || self.awaited.iter().any(|it| it.kind == Await::Sync)
+    }
+
     /// The order of the oldest operation that a message sent now might overtake. The target does
     /// puts and atomics as they arrive, but reads for a get only when its lane has room.
     #[inline]

@@ -237,10 +237,10 @@ impl Requests {
         Slot(unsafe { self.pages[page].0.byte_add(number * self.stride) })
     }
 
-    /// The requests in some states.
-    pub fn ids_where(&self, wanted: impl Fn(State) -> bool) -> Vec<RequestId> {
+    /// Looks through the whole table.
+    pub fn slots_where(&self, wanted: impl Fn(&Request) -> bool) -> Vec<Slot> {
         let slots = (0..self.pages.len() * PAGE_REQUESTS).map(|it| self.numbered(it as u32));
-        slots.filter(|&slot| wanted(self[slot].state)).map(|slot| self.id(slot)).collect()
+        slots.filter(|&slot| wanted(&self[slot])).collect()
     }
 
     /// Starts to load the request with this number.

@@ -5,6 +5,8 @@
 use crate::wide;
 use std::num::NonZeroU64;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 /// Where memory lives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -119,19 +121,28 @@ impl Bytes {
     /// As for that.
     #[inline(always)]
     pub unsafe fn copy_once(self, to: *mut u8) {
-        #[inline(always)]
-        unsafe fn word<T>(from: *const u8, to: *mut u8) {
-            // SAFETY: the caller vouches for both sides.
-            unsafe { to.cast::<T>().write_unaligned(from.cast::<T>().read_unaligned()) }
+        // Atomic where that is possible, or the compiler would be free to split the access.
+        macro_rules! word {
+            ($atomic:ty, $word:ty, $from:expr, $to:expr) => {{
+                let (from, to) = ($from.cast::<$word>().cast_mut(), $to.cast::<$word>());
+                let value = match from.is_aligned() {
+                    true => <$atomic>::from_ptr(from).load(Relaxed),
+                    false => from.read_unaligned(),
+                };
+                match to.is_aligned() {
+                    true => <$atomic>::from_ptr(to).store(value, Relaxed),
+                    false => to.write_unaligned(value),
+                }
+            }};
         }
-        // SAFETY: each arm moves exactly the bytes.
+        // SAFETY: the caller vouches for both sides, and each arm moves exactly the bytes.
         unsafe {
             match self.len {
-                8 => word::<u64>(self.addr, to),
+                8 => word!(AtomicU64, u64, self.addr, to),
                 9.. => self.copy_to(to),
-                4 => word::<u32>(self.addr, to),
-                2 => word::<u16>(self.addr, to),
-                len => (0..len).for_each(|at| word::<u8>(self.addr.add(at), to.add(at))),
+                4 => word!(AtomicU32, u32, self.addr, to),
+                2 => word!(AtomicU16, u16, self.addr, to),
+                len => (0..len).for_each(|at| word!(AtomicU8, u8, self.addr.add(at), to.add(at))),
             }
         }
     }

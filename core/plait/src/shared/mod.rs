@@ -76,7 +76,6 @@ mod calls;
 mod framing;
 mod inbox;
 mod lines;
-mod orphans;
 mod peers;
 mod plain;
 mod reads;

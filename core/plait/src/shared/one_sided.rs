@@ -60,8 +60,8 @@ impl Connection {
 
 /// # One-sided operations
 impl SharedWorker {
-    /// Makes the one-sided operations that follow on each connection take effect after those before
-    /// it on that connection. It does not wait.
+    /// Makes the one-sided operations and the sends that follow on each connection take effect
+    /// after the one-sided operations before it there. It does not wait.
     pub fn fence(&self) {
         if let Ok(mut state) = self.hub().lock() {
             state.worker.fence();

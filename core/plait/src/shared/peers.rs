@@ -6,7 +6,7 @@ use super::plain::{self, Purpose, Started};
 use super::roaming::Roaming;
 use super::slots::{Job, Line, Outcome};
 use super::state::State;
-use super::{calls, orphans, roaming, tags};
+use super::{calls, roaming, tags};
 use crate::wireup::Arrival;
 use crate::{ConnectOptions, ConnectionRequest, Endpoint, Error, Listener, Op, Result};
 use plait_base::error;
@@ -71,9 +71,6 @@ pub fn closed() -> Error {
 /// The record of an endpoint, made if need be. It fails if the endpoint has been closed.
 pub fn record(state: &mut State, endpoint: Endpoint) -> Result<&mut Peer> {
     state.engine().check(endpoint)?;
-    if state.peers.get(endpoint).is_none() {
-        orphans::succeed(state, endpoint);
-    }
     let table = &mut state.peers.table;
     if table.len() <= number(endpoint) {
         table.resize_with(number(endpoint) + 1, || None);
@@ -139,7 +136,7 @@ pub fn close_used_offers(state: &mut State) {
 
 /// Closes an endpoint in the background if this was its last handle.
 pub fn let_go(state: &mut State, endpoint: Endpoint) {
-    let Some(peer) = state.peers.get(endpoint) else { return orphans::let_go(state, endpoint) };
+    let Some(peer) = state.peers.get(endpoint) else { return };
     peer.handles -= 1;
     if peer.handles == 0 && !matches!(peer.origin, Origin::Offered { .. }) {
         close(state, endpoint);
@@ -174,10 +171,8 @@ pub fn release(state: &mut State, endpoint: Endpoint, parting: Parting) -> Op {
         }
         peer.turn.into_iter().for_each(|turn| _ = state.peers.roaming.stocked.remove(&turn));
         roaming::serve(state);
-        match peer.origin {
-            Origin::Socket => orphans::closed(state, endpoint, peer.handles),
-            Origin::Offered { .. } => withdraw_offer(state, endpoint),
-            Origin::Other => {}
+        if let Origin::Offered { .. } = peer.origin {
+            withdraw_offer(state, endpoint);
         }
     }
     tags::end_probes(state, endpoint, &why);

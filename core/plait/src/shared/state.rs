@@ -1,7 +1,6 @@
 //! All that lies behind the lock, and the way from the worker's events to the operations.
 
 use super::duty::Duty;
-use super::orphans::Orphans;
 use super::peers::Peers;
 use super::polling::Pace;
 use super::slots::{Job, Outcome, Slots};
@@ -21,7 +20,6 @@ pub struct State {
     pub pace: Pace,
     pub tags: Tags,
     pub peers: Peers,
-    pub orphans: Orphans,
     /// The most that is allocated for one message.
     pub limit: usize,
 }
@@ -35,7 +33,6 @@ impl State {
             pace: Pace::default(),
             tags: Tags::default(),
             peers: Peers::default(),
-            orphans: Orphans::default(),
             limit: values.max_allocation.try_into().unwrap_or(usize::MAX),
             worker,
         }

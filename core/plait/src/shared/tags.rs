@@ -340,16 +340,6 @@ pub fn take_claim(state: &mut State, key: Key, filter: Filter) -> Option<Outcome
     Some(found.map(claim).map_or_else(Outcome::Failed, Outcome::Claimed))
 }
 
-/// Drops the messages of an endpoint that has been closed.
-pub fn drop_all_from(state: &mut State, endpoint: Endpoint) {
-    let filter = Filter::ANY.sent_by(endpoint);
-    state.tags.disturb(filter);
-    state.tags.returned.retain(|letter| !letter.suits(filter));
-    while let Ok(Some((message, _))) = state.engine().claim(filter) {
-        _ = state.engine().decline(message);
-    }
-}
-
 #[inline]
 pub fn wake_probes(state: &mut State) {
     for index in 0..state.tags.probes.len() {

@@ -221,21 +221,21 @@ impl SharedWorker {
     #[inline]
     pub(super) fn start_receive(&self, from: Scope, filter: Filter, buffer: Buffer) -> Started {
         self.start_with(buffer, |state, buffer| {
-            let filter = narrow(state, from, filter);
+            let filter = narrow(from, filter);
             tags::start(state, filter, buffer)
         })
     }
 
     pub(super) fn start_probe(&self, from: Scope, filter: Filter, claims: bool) -> Started {
         self.start(|state| {
-            let filter = narrow(state, from, filter);
+            let filter = narrow(from, filter);
             Err(tags::start_probe(state, filter, claims))
         })
     }
 
     pub(super) fn probe_now(&self, from: Scope, filter: Filter) -> Result<Option<Envelope>> {
         let mut state = self.hub().lock()?;
-        let filter = narrow(&mut state, from, filter);
+        let filter = narrow(from, filter);
         tags::probe(&mut state, filter)
     }
 }
@@ -244,8 +244,7 @@ impl SharedWorker {
 type Scope = Option<Endpoint>;
 
 #[inline]
-fn narrow(state: &mut State, from: Scope, filter: Filter) -> Filter {
-    state.orphans.are_wanted |= from.is_none();
+fn narrow(from: Scope, filter: Filter) -> Filter {
     from.map_or(filter, |endpoint| filter.sent_by(endpoint))
 }
 

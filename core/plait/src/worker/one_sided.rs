@@ -70,7 +70,7 @@ impl Worker {
         offset: usize,
         buffer: impl Into<Buffer>,
     ) -> Op {
-        self.notice_deaths();
+        self.keep_up();
         submit!(self, buffer => get(from, key, offset, buffer))
     }
 
@@ -97,7 +97,7 @@ impl Worker {
         offset: usize,
         atomic: Atomic<T>,
     ) -> Op {
-        self.notice_deaths();
+        self.keep_up();
         self.act(to, key, offset, Action::new(atomic, true))
     }
 
@@ -109,8 +109,8 @@ impl Worker {
         }
     }
 
-    /// Makes the one-sided operations that follow on each endpoint take effect after those before
-    /// it on that endpoint. It does not wait, and does not order messages.
+    /// Makes the one-sided operations and the sends that follow on each endpoint take effect after
+    /// the one-sided operations before it on that endpoint. It does not wait.
     #[inline]
     pub fn fence(&mut self) {
         self.driver.engine.fence();
@@ -119,7 +119,7 @@ impl Worker {
     /// [Flushes](Self::flush) every endpoint that has anything to flush, and reports the first
     /// failure. An endpoint that ended with unflushed puts or atomics fails one such flush.
     pub fn flush_all(&mut self) -> Op {
-        self.notice_deaths();
+        self.keep_up();
         match self.driver() {
             Ok(driver) => driver.engine.flush_all(),
             Err(error) => Op::failed(error, None, Buffer::EMPTY),
@@ -136,12 +136,12 @@ impl Worker {
         self.driver()?.engine.pointer(endpoint, key)
     }
 
-    /// A dead peer's memory stays mapped, and operations on it need no progress. Without this, a
-    /// program that polls a word there would never hear of the death.
+    /// Operations on mapped memory need no progress. Without this, a program that polls a word there
+    /// would never hear of its owner's death, nor serve a peer that must first change the word.
     #[inline(always)]
-    pub(super) fn notice_deaths(&mut self) {
+    pub(super) fn keep_up(&mut self) {
         if !self.lineage.is_inherited() {
-            self.driver.look_if_late();
+            self.driver.progress_if_due();
         }
     }
 }

@@ -90,44 +90,16 @@ fn a_closed_connections_untaken_messages_give_their_budget_back() {
 }
 
 #[test]
-fn unreceived_tagged_messages_go_with_the_last_handle_unless_the_worker_takes_from_any_peer() {
+fn unreceived_tagged_messages_outlive_the_last_handle() {
     over(REMOTE, |transport| {
-        for (from_any, closes_first) in [(false, false), (false, true), (true, false)] {
-            let (a, b) = pair(transport, &[]);
-            let server = b.worker().clone();
-            [a.worker(), &server].iter().for_each(|it| it.start_progress_thread().unwrap());
-            from_any.then(|| server.try_probe(0).unwrap());
-            let dropped = b.tag_recv_vec(1);
-            (1..4).for_each(|tag| _ = a.tag_send(tag, "").wait().unwrap());
-            b.probe(3).wait().unwrap();
-            drop(dropped);
-            if closes_first {
-                b.close().wait().unwrap();
-                b.tag_recv_vec(2).wait().unwrap();
-            }
-            drop(b);
-            let left = server.try_probe(Filter::ANY).unwrap();
-            assert_eq!(left.map(|it| it.tag), from_any.then_some(1));
-        }
-    });
-}
-
-#[test]
-fn tagged_messages_that_cross_the_close_do_not_pile_up() {
-    over(REMOTE, |transport| {
-        let server = worker(transport, &[]);
-        server.start_progress_thread().unwrap();
-        for _ in 0..20 {
-            let (a, b) = link(&worker(transport, &[]), &server);
-            drop(b);
-            // The client is not driven, so it has yet to hear of the close.
-            _ = a.tag_send(1, "late").wait();
-            a.close().wait().unwrap();
-        }
-        let mut left = 0;
-        while server.tag_recv_vec(1).wait_timeout(SOON).is_ok() {
-            left += 1;
-        }
-        assert!(left < 10, "{left} are left");
+        let (a, b) = pair(transport, &[]);
+        let server = b.worker().clone();
+        [a.worker(), &server].iter().for_each(|it| it.start_progress_thread().unwrap());
+        let dropped = b.tag_recv_vec(1);
+        (1..3).for_each(|tag| _ = a.tag_send(tag, "").wait().unwrap());
+        b.probe(2).wait().unwrap();
+        drop((dropped, b));
+        let left = [(); 2].map(|()| server.tag_recv_vec(Filter::ANY).wait().unwrap().1.tag);
+        assert_eq!(left, [1, 2]);
     });
 }

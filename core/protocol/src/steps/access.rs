@@ -10,9 +10,9 @@ use crate::shared::Shared;
 use crate::wire::{Control, MAX_QUESTIONS, Packet};
 use crate::{Buffer, Completion, Op, RemoteKey};
 use plait_base::{Error, Result, error};
-use plait_transport::Bytes;
+use plait_transport::{Bytes, View};
 use std::ptr::NonNull;
-use std::sync::atomic::{Ordering, compiler_fence};
+use std::sync::atomic::{Ordering, compiler_fence, fence};
 
 impl Verb {
     #[inline(always)]
@@ -74,6 +74,7 @@ pub fn get(shared: &mut Shared, peer: &mut Peer, key: &RemoteKey, at: usize, roo
     {
         // SAFETY: the buffer is writable, and the key keeps as many bytes mapped.
         unsafe { Bytes { addr, len: span.len }.copy_once(span.addr) };
+        fence(Ordering::Acquire);
         return Op::Done(Completion::new(span.len, 0, Some(peer.endpoint), room));
     }
     submit(shared, peer, key, at, Verb::Get, room)
@@ -129,6 +130,12 @@ fn enqueue(
     if fenced && !(is_next && origin.done == origin.sent) {
         origin.queue.push_back(Queued { order: shared.next_order(), step: Step::Fence });
         (origin.queued_fences, origin.direct) = (origin.queued_fences + 1, 0);
+    }
+    if origin.direct == key.owner()
+        && let Some(view) = origin.neighbour.and_then(|it| key.map(it).ok())
+    {
+        // No fence is in its way, so it does not wait for what the owner has yet to serve.
+        return on_view(shared, peer, slot, verb, view, offset);
     }
     let may_map = (origin.neighbour.is_some() || !peer.outlet.open) && key.may_map();
     let (token, key) = (key.token(), may_map.then(|| key.clone()));
@@ -243,17 +250,30 @@ fn take_step(shared: &mut Shared, peer: &mut Peer, queued: &Queued, moved: &mut 
         }
         return false;
     }
+    on_view(shared, peer, slot, verb, view, offset);
+    true
+}
+
+/// Does and completes an operation that was checked against the key of this view.
+fn on_view(
+    shared: &mut Shared,
+    peer: &mut Peer,
+    slot: Slot,
+    verb: Verb,
+    view: &View,
+    offset: usize,
+) {
     let request = &mut shared.requests[slot];
     let outcome = match view.is_live() {
-        // SAFETY: the access was checked against the key, whose region is mapped with its rights.
+        // SAFETY: the region is mapped with the key's rights.
         true => unsafe { apply(request, verb, view.base().as_ptr().add(offset)) },
         false => Err(verb.refused(Refusal::Key, offset)),
     };
-    origin.touched |= matches!(verb, Verb::Put | Verb::Atomic(Action { fetches: false, .. }));
+    fence(Ordering::Acquire);
+    peer.origin.touched |= matches!(verb, Verb::Put | Verb::Atomic(Action { fetches: false, .. }));
     peer.outlet.moves += 1;
     request.error = outcome.err();
     shared.requests.complete(slot);
-    true
 }
 
 /// Does an operation on mapped memory, with a buffer of any shape.
@@ -392,10 +412,11 @@ pub fn cancel(shared: &mut Shared, peer: &mut Peer, slot: Slot, why: Error) {
         }
     } else {
         let Some(at) = origin.find_awaited(slot, request.order) else { return };
-        if origin.awaited[at].kind == Await::Value {
-            return;
+        match origin.awaited[at].kind {
+            Await::Value => return,
+            Await::Flush => _ = origin.awaited.remove(at),
+            _ => origin.awaited[at].slot = None,
         }
-        origin.awaited[at].slot = None;
         if at == 0 {
             answers::stop_placing(peer);
         }

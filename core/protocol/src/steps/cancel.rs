@@ -3,7 +3,7 @@
 //! Only the receiver knows whether a send that has started is matched, so it is asked. If it does
 //! not answer within the grace time, the sender withdraws the message on its own.
 
-use super::{access, failure, pump};
+use super::{access, failure, flush, pump};
 use crate::peer::{Peer, Peers};
 use crate::request::{Parting, Slot, State};
 use crate::shared::Shared;
@@ -20,8 +20,14 @@ pub fn cancel_any(shared: &mut Shared, peers: &mut Peers, slot: Slot, why: Error
             shared.requests.fail(slot, why);
         }
         None if request.state == State::Gathering => {
-            shared.requests[slot].error.get_or_insert(why);
+            shared.requests[slot].error.get_or_insert(why.clone());
             shared.requests.complete(slot);
+            // A stopped peer would otherwise keep a part of every flush that ran out of time.
+            let whole = shared.requests.id(slot).to_bits();
+            let parts = shared.requests.slots_where(|it| {
+                matches!(it.state, State::Confirming | State::Flushing) && it.tag == whole
+            });
+            parts.into_iter().for_each(|part| cancel_any(shared, peers, part, why.clone()));
         }
         None => {}
     }
@@ -47,7 +53,7 @@ pub fn cancel(shared: &mut Shared, peer: &mut Peer, slot: Slot, why: Error) {
         }
         State::Flushing => {
             peer.outbox.flushes.remove(requests, slot);
-            requests.fail(slot, why);
+            flush::fail(requests, slot, why);
         }
         State::Ending(parting) => {
             peer.ending.waiters.remove(requests, slot);

@@ -154,7 +154,10 @@ pub fn complete_waiters(shared: &mut Shared, peer: &mut Peer) {
     while let Some(slot) = peer.ending.waiters.pop(&mut shared.requests) {
         let request = &mut shared.requests[slot];
         if request.state != State::Ending(Parting::Abort) {
-            request.error = peer.ending.failure.clone().or_else(|| peer.origin.refusal.take());
+            let in_doubt = !peer.ending.end_acked && peer.origin.is_unconfirmed();
+            request.error = (peer.ending.failure.clone())
+                .or_else(|| peer.origin.refusal.take())
+                .or_else(|| in_doubt.then(peer_closed));
             (peer.origin.touched, peer.origin.lost) = (false, false);
         }
         shared.requests.complete(slot);

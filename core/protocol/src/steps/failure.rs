@@ -36,6 +36,7 @@ fn die(shared: &mut Shared, peer: &mut Peer, why: Error) {
     (peer.phase, peer.outlet.open) = (Phase::Dying, false);
     peer.stop(why.clone());
     peer.origin.lost = peer.origin.touched || !peer.origin.is_quiet();
+    peer.origin.unsynced = peer.origin.is_unconfirmed();
     peer.ending.ended.get_or_insert_with(|| why.clone());
     peer.inbox.windows.iter_mut().for_each(|window| window.retire(&mut shared.budget));
     shared.schedule.heat(peer);

@@ -151,7 +151,11 @@ fn a_target_that_closes_leaves_nothing_hanging() {
 fn two_sides_that_close_at_once_leave_nothing_hanging() {
     at_any_point(is_plain, |way, net, ab, ba, mut load| {
         let closes = [Some(net.a().close(ab)), way.is_remote().then(|| net.b().close(ba))];
-        closes.into_iter().flatten().for_each(|close| _ = net.succeeds(close));
+        let mut errors = Vec::new();
+        for close in closes.into_iter().flatten() {
+            errors.push(net.wait(close).error().map(|it| it.kind()));
+        }
+        assert!(errors.iter().all(|it| matches!(it, None | Some(Closed))), "{errors:?}");
         let errors = load.errors(net);
         assert!(errors.iter().all(|it| matches!(it, None | Some(Closed))), "{errors:?}");
         if errors[8..].contains(&None) {

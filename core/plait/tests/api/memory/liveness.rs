@@ -70,3 +70,23 @@ fn a_close_tells_of_a_put_that_its_target_never_saw() {
         },
     );
 }
+
+#[test]
+fn flushes_that_run_out_of_time_leave_nothing_in_the_way() {
+    on_remote_ways(|p, ab, _| {
+        let (_region, key) = Registered.holding(p, noise(8, 1));
+        let first = p.a().get(ab, &key, 0, vec![0; 8]);
+        // More than an endpoint may have unanswered.
+        for _ in 0..5000 {
+            for flush in [p.a().flush(ab), p.a().flush_all()].map(pending) {
+                p.a().cancel(flush).unwrap();
+                assert!(p.a().test(flush).unwrap().is_some());
+            }
+        }
+        let add = p.a().fetch_atomic(ab, &key, 0, Atomic::Add(0u64));
+        p.a().cancel(pending(add)).unwrap();
+        assert!(p.a().next_completion().is_none(), "the atomic was sent, and nothing else is over");
+        p.gives(first, noise(8, 1));
+        p.flushes(ab);
+    });
+}

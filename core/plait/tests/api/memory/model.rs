@@ -183,3 +183,33 @@ fn a_flag_behind_a_fence_is_never_seen_before_its_data() {
         });
     });
 }
+
+#[test]
+fn a_message_behind_a_fence_never_overtakes_a_put_or_a_get() {
+    on_each_way(|p, ab, ba| {
+        for (kind, pieces) in (0..3).flat_map(|kind| [(kind, 1), (kind, 2048)]) {
+            let (written, written_key) = Registered.holding(p, &vec![0; 4 * MIB]);
+            let (read, read_key) = Registered.holding(p, noise(16 * MIB, 2));
+            let (data, piece) = (noise(4 * MIB, 1), 4 * MIB / pieces);
+            for (number, part) in data.chunks(piece).enumerate() {
+                _ = p.a().put(ab, &written_key, number * piece, part);
+            }
+            let get = p.a().get(ab, &read_key, 0, vec![0; 16 * MIB]);
+            p.a().fence();
+            let (send, receive) = match kind {
+                0 => (p.send(1, "x"), Some(p.recv(1, 1))),
+                1 => (p.a().stream_send(ab, "x"), Some(p.b().stream_recv(ba, vec![0]))),
+                _ => (p.a().am_send(ab, 1, b"", "x", plait::Delivery::Auto), None),
+            };
+            let got = pending(get);
+            match receive {
+                Some(receive) => p.gives(receive, b"x"),
+                None => p.event(B, |it| assert!(matches!(it, plait::Event::Active(_)))),
+            }
+            assert_same(&bytes(&written), data);
+            read.write(0, &vec![0; 16 * MIB]).unwrap();
+            p.gives(got, noise(16 * MIB, 2));
+            p.succeeds(send);
+        }
+    });
+}
