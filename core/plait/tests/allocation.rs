@@ -1,4 +1,5 @@
-//! Small messages, puts, gets and atomics allocate nothing once a worker is warm.
+//! Small messages, puts, gets and atomics allocate nothing once a worker is warm, and a large
+//! message that finds no memory is an error.
 
 use plait::{Atomic, Buffer, Completion, Context, Delivery, Endpoint, Event, Filter, Op};
 use plait::{Region, RemoteKey, Rights, Settings, Worker};
@@ -9,6 +10,8 @@ use std::time::{Duration, Instant};
 thread_local! {
     /// Counted per thread, so that service threads and other tests do not show.
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    /// A longer allocation fails.
+    static LONGEST: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
 struct Counting;
@@ -17,6 +20,9 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        if layout.size() > LONGEST.get() {
+            return std::ptr::null_mut();
+        }
         // SAFETY: the caller's promises are passed on.
         unsafe { System.alloc(layout) }
     }
@@ -335,5 +341,23 @@ fn a_shared_workers_small_messages_allocate_nothing() {
             ALLOCATIONS.get() - before
         });
         assert_eq!(warm, 0, "over {transport}");
+    }
+}
+
+#[test]
+fn a_message_that_finds_no_memory_fails_its_endpoint() {
+    for transport in ["shm", "tcp"] {
+        let mut rig = Rig::new(transport, 8);
+        _ = rig.workers[0].am_send(rig.to, 1, b"", vec![0; 32 << 20], Delivery::Eager);
+        LONGEST.set(16 << 20);
+        let why = loop {
+            assert!(Instant::now() < rig.give_up, "nothing failed");
+            rig.workers.iter_mut().for_each(|worker| _ = worker.progress());
+            if let Some(Event::Failed(_, why)) = rig.receiver().next_event() {
+                break why;
+            }
+        };
+        LONGEST.set(usize::MAX);
+        assert_eq!(why.kind(), plait::ErrorKind::Limit, "{why}");
     }
 }

@@ -1,5 +1,7 @@
 //! Reusable byte vectors, so that a message that comes before its receive costs no allocation.
 
+use plait_base::{Result, error};
+
 /// The smallest and the largest capacity that is kept for reuse.
 const SMALLEST: usize = 64;
 const LARGEST: usize = 512 << 10;
@@ -32,6 +34,17 @@ impl Spare {
         let (number, capacity) = class(len);
         let reused = self.by_class.get_mut(number).and_then(Vec::pop);
         reused.inspect(|_| self.idle -= capacity).unwrap_or_else(|| Vec::with_capacity(capacity))
+    }
+
+    /// As [`take`](Self::take), for a length that a peer names.
+    #[inline]
+    pub fn try_take(&mut self, len: usize) -> Result<Vec<u8>> {
+        if len <= LARGEST {
+            return Ok(self.take(len));
+        }
+        let mut bytes = Vec::new();
+        let no_memory = |_| error!(Limit, "there is no memory for a message of {len} bytes");
+        bytes.try_reserve_exact(len).map_err(no_memory).map(|()| bytes)
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use crate::{Error, Result};
 use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 /// An edge-triggered set of descriptors.
 #[derive(Debug)]
@@ -38,13 +38,16 @@ impl Epoll {
     /// token that is ready to `ready`. A signal ends the wait early.
     pub fn wait(&self, mut timeout: Option<Nanos>, mut ready: impl FnMut(u64)) {
         const BATCH: usize = 64;
-        /// Longer waits would need `epoll_pwait2`, which old kernels lack.
-        const LONGEST: Nanos = 86_400_000_000_000;
         loop {
-            let mut space = [const { MaybeUninit::uninit() }; BATCH];
-            let limit = timeout.map(|timeout| timespec(timeout.min(LONGEST)));
-            let Ok((events, _)) = epoll::wait(&self.0, &mut space, limit.as_ref()) else { return };
-            events.iter().for_each(|event| ready({ event.data }.u64()));
+            let mut space = [const { MaybeUninit::<libc::epoll_event>::uninit() }; BATCH];
+            let millis = |nanos: Nanos| nanos.div_ceil(1_000_000).try_into().unwrap_or(i32::MAX);
+            let (set, limit) = (self.0.as_raw_fd(), timeout.map_or(-1, millis));
+            // SAFETY: there is room for that many. Through libc: Valgrind faults rustix's call.
+            let count =
+                unsafe { libc::epoll_wait(set, space.as_mut_ptr().cast(), BATCH as _, limit) };
+            let events = &space[..count.try_into().unwrap_or(0)];
+            // SAFETY: the kernel wrote these.
+            events.iter().for_each(|event| ready(unsafe { event.assume_init() }.u64));
             if events.len() < BATCH {
                 return;
             }

@@ -59,8 +59,7 @@ pub unsafe fn on_tag(
     let cost = admit(peer, Flow::Tag, len, body)?;
     let Some(slot) = post::take_posted(shared, peer, tag, len) else {
         // SAFETY: the caller vouches for the body.
-        unsafe { store(shared, peer, len, tag, body) };
-        return Ok(false);
+        return unsafe { store(shared, peer, len, tag, body) }.map(|()| false);
     };
     let request = &mut shared.requests[slot];
     // SAFETY: as above, and a receive's buffer is writable.
@@ -91,9 +90,15 @@ unsafe fn begin_filling(shared: &mut Shared, peer: &mut Peer, slot: Slot, body: 
 }
 
 #[inline(never)]
-unsafe fn store(shared: &mut Shared, peer: &mut Peer, len: usize, tag: u64, body: Bytes) {
+unsafe fn store(
+    shared: &mut Shared,
+    peer: &mut Peer,
+    len: usize,
+    tag: u64,
+    body: Bytes,
+) -> Result<()> {
     let envelope = Envelope { tag, len, sender: peer.endpoint };
-    let mut bytes = shared.spare.take(len);
+    let mut bytes = room_for(shared, peer, Flow::Tag, len)?;
     // SAFETY: the caller vouches for the body.
     unsafe { body.append_to(&mut bytes) };
     let content = Content::Here { bytes, skip: 0 };
@@ -101,6 +106,12 @@ unsafe fn store(shared: &mut Shared, peer: &mut Peer, len: usize, tag: u64, body
     if body.len < len {
         peer.inbox.partial = Some(Partial { len, got: body.len, sink: Sink::Stored(message) });
     }
+    Ok(())
+}
+
+/// Memory for a message that has been admitted.
+fn room_for(shared: &mut Shared, peer: &mut Peer, flow: Flow, len: usize) -> Result<Vec<u8>> {
+    shared.spare.try_take(len).inspect_err(|_| shared.free(peer, flow, len + MESSAGE_COST))
 }
 
 /// # Safety
@@ -123,7 +134,7 @@ pub unsafe fn on_active(
         // SAFETY: the caller vouches for the body.
         return unsafe { arrive(shared, peer, label, body, None) };
     }
-    let mut stash = shared.spare.take(len);
+    let mut stash = room_for(shared, peer, Flow::Active, len)?;
     // SAFETY: as above.
     unsafe { body.append_to(&mut stash) };
     peer.inbox.partial = Some(Partial { len, got: body.len, sink: Sink::Active(label, stash) });

@@ -94,8 +94,13 @@ pub unsafe fn read(socket: BorrowedFd<'_>, first: Span, second: Span) -> Result<
 /// Throws away unread input. Closing with any would reset the connection and drop unsent output.
 pub fn discard_input(socket: BorrowedFd<'_>) {
     let flags = libc::MSG_DONTWAIT | libc::MSG_TRUNC;
-    // SAFETY: with MSG_TRUNC, TCP copies nothing to the buffer.
-    unsafe { libc::recv(socket.as_raw_fd(), std::ptr::null_mut(), 1 << 30, flags) };
+    // With MSG_TRUNC nothing is copied, but a checker such as Valgrind wants a real buffer.
+    let mut room = [const { std::mem::MaybeUninit::<u8>::uninit() }; 32 << 10];
+    // SAFETY: the room is as long as is said.
+    let mut discard =
+        || unsafe { libc::recv(socket.as_raw_fd(), room.as_mut_ptr().cast(), room.len(), flags) };
+    // A peer that goes on sending must not keep us here.
+    _ = (0..4096).all(|_| discard() > 0);
 }
 
 fn iovec(addr: *mut u8, len: usize) -> libc::iovec {
