@@ -1,11 +1,15 @@
 //! Joins the port, which makes connections, to the engine, which uses them.
 
+mod front_end;
+mod pairs;
+
 use crate::listener::Client;
 use crate::{Address, ConnectOptions, ConnectionRequest, Endpoint, Listener, Op, Path};
+use pairs::{Latecomer, Pairs, Place};
 use plait_base::{Error, Result, error};
 use plait_protocol::{Engine, Parting, Role};
 use plait_transport::{Link, News, Port};
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 
@@ -15,29 +19,11 @@ pub(crate) enum Arrival {
     Joined(Endpoint),
 }
 
-/// Our endpoints to one other worker. The nth pairs with that worker's nth to us.
-#[derive(Default)]
-struct Pairs {
-    /// The ordinal of the next endpoint that the program asks for.
-    next: u64,
-    /// Those before `next` wait for their connection; the others, for the program.
-    open: BTreeMap<u64, Endpoint>,
-    /// Those that were closed gracefully before their first use. The peer may still connect.
-    unused: BTreeSet<u64>,
-}
-
-impl Pairs {
-    /// Forgets the next endpoints if they joined and have been closed since: they count as made.
-    fn skip_closed(&mut self, engine: &mut Engine) {
-        while self.open.get(&self.next).is_some_and(|&joined| engine.check(joined).is_err()) {
-            self.open.remove(&self.next);
-            self.next += 1;
-        }
-        if self.open.is_empty() {
-            // An empty map keeps its node, and this entry stays for as long as the worker.
-            self.open = BTreeMap::new();
-        }
-    }
+/// Where an endpoint from a worker address leads.
+struct Target {
+    address: Address,
+    ordinal: u64,
+    is_dialled: bool,
 }
 
 #[derive(Default)]
@@ -45,10 +31,10 @@ pub(crate) struct Wireup {
     listeners: HashMap<u64, Listener>,
     listeners_made: u64,
     pairs: HashMap<u64, Pairs>,
-    /// The peer and ordinal of each endpoint from a worker address, until it is connected.
-    targets: HashMap<Endpoint, (Address, u64)>,
-    /// The peer of each endpoint that joined.
-    joined: HashMap<Endpoint, u64>,
+    /// The endpoints from a worker address that are not connected yet.
+    targets: HashMap<Endpoint, Target>,
+    /// The peer and ordinal of each endpoint that joined.
+    joined: HashMap<Endpoint, (u64, u64)>,
     paths: HashMap<Endpoint, Path>,
     arrivals: VecDeque<Arrival>,
 }
@@ -120,24 +106,44 @@ impl Wireup {
         engine: &mut Engine,
         address: &Address,
     ) -> Endpoint {
+        self.pair(port, engine, address, |engine, joined| {
+            !engine.has_failed(joined) || engine.unread(joined).is_ok()
+        })
+    }
+
+    /// Makes the next endpoint to a worker. That is the one that joined in its place, if `usable`.
+    fn pair(
+        &mut self,
+        port: &Port,
+        engine: &mut Engine,
+        address: &Address,
+        usable: fn(&mut Engine, Endpoint) -> bool,
+    ) -> Endpoint {
         if address.worker_id() == port.id() {
             let endpoint = engine.add_endpoint(Role::Paired);
             engine.attach(endpoint, plait_transport::own_lane(port.context_id()));
             self.paths.insert(endpoint, Path::own());
             return endpoint;
         }
-        let pairs = self.pairs.entry(address.worker_id()).or_default();
+        let pairs = self.pairs_with(port, address.worker_id());
         pairs.skip_closed(engine);
-        let ordinal = pairs.next;
-        pairs.next += 1;
-        if let Some(joined) = pairs.open.remove(&ordinal) {
-            self.forget_arrival(joined);
-            return joined;
+        match pairs.take(|joined| usable(engine, joined)) {
+            Place::Joined(joined) => {
+                self.forget_arrival(joined);
+                joined
+            }
+            Place::Vacant(ordinal) => {
+                let endpoint = engine.add_endpoint(Role::Paired);
+                pairs.open.insert(ordinal, endpoint);
+                let target = Target { address: address.clone(), ordinal, is_dialled: false };
+                self.targets.insert(endpoint, target);
+                endpoint
+            }
         }
-        let endpoint = engine.add_endpoint(Role::Paired);
-        pairs.open.insert(ordinal, endpoint);
-        self.targets.insert(endpoint, (address.clone(), ordinal));
-        endpoint
+    }
+
+    fn pairs_with(&mut self, port: &Port, peer: u64) -> &mut Pairs {
+        self.pairs.entry(peer).or_insert_with(|| Pairs::new(port.id(), peer))
     }
 
     pub fn accept(
@@ -173,19 +179,33 @@ impl Wireup {
         endpoint: Endpoint,
         parting: Parting,
     ) -> Op {
+        let latecomer = (parting == Parting::Close).then_some(Latecomer::Closes);
+        self.part(port, engine, endpoint, parting, latecomer)
+    }
+
+    /// With no `latecomer`, a connection that is made after this is dropped.
+    fn part(
+        &mut self,
+        port: &mut Port,
+        engine: &mut Engine,
+        endpoint: Endpoint,
+        parting: Parting,
+        latecomer: Option<Latecomer>,
+    ) -> Op {
         let was_unconnected = engine.wants_lane(endpoint);
         let op = engine.part(endpoint, parting);
         self.paths.remove(&endpoint);
-        if let Some(peer) = self.joined.remove(&endpoint) {
-            self.pairs.entry(peer).or_default().skip_closed(engine);
+        if let Some((peer, _)) = self.joined.remove(&endpoint) {
+            self.pairs_with(port, peer).skip_closed(engine);
             self.forget_arrival(endpoint);
         }
         if was_unconnected && !engine.wants_lane(endpoint) {
-            match self.untarget(endpoint) {
-                Some((pairs, ordinal)) if parting == Parting::Close => {
-                    _ = pairs.unused.insert(ordinal)
+            match self.untarget(port, endpoint) {
+                // Only we dial a single connection.
+                Some((_, target)) if Pairs::is_single(target.ordinal) && !target.is_dialled => {}
+                Some((pairs, target)) => {
+                    pairs.unused.extend(latecomer.map(|it| (target.ordinal, it)))
                 }
-                Some(_) => {}
                 None => port.abandon(endpoint.to_bits()),
             }
         }
@@ -197,11 +217,11 @@ impl Wireup {
     }
 
     /// Ends an endpoint's wait to be paired, if it has one, and returns its place.
-    fn untarget(&mut self, endpoint: Endpoint) -> Option<(&mut Pairs, u64)> {
-        let (address, ordinal) = self.targets.remove(&endpoint)?;
-        let pairs = self.pairs.entry(address.worker_id()).or_default();
-        pairs.open.remove(&ordinal);
-        Some((pairs, ordinal))
+    fn untarget(&mut self, port: &Port, endpoint: Endpoint) -> Option<(&mut Pairs, Target)> {
+        let target = self.targets.remove(&endpoint)?;
+        let pairs = self.pairs_with(port, target.address.worker_id());
+        pairs.open.remove(&target.ordinal);
+        Some((pairs, target))
     }
 
     fn attach(
@@ -235,8 +255,9 @@ impl Wireup {
     #[inline(never)]
     pub fn exchange(&mut self, port: &mut Port, engine: &mut Engine) {
         while let Some(endpoint) = engine.next_dial() {
-            if let Some((address, ordinal)) = self.targets.get(&endpoint) {
-                port.pair(address, *ordinal);
+            if let Some(target) = self.targets.get_mut(&endpoint) {
+                port.pair(&target.address, target.ordinal);
+                target.is_dialled = true;
             }
         }
         while let Some(news) = port.next_news() {
@@ -268,26 +289,32 @@ impl Wireup {
         ordinal: u64,
         link: Result<Link>,
     ) {
-        let pairs = self.pairs.entry(peer).or_default();
-        let is_new = ordinal >= pairs.next;
+        let pairs = self.pairs_with(port, peer);
+        let is_new = !pairs.is_ours(ordinal);
         if let Some(&endpoint) = pairs.open.get(&ordinal).filter(|_| !is_new) {
-            self.untarget(endpoint);
-            self.conclude(port, engine, endpoint, link);
-        } else if link.is_ok() && (is_new || pairs.unused.remove(&ordinal)) {
-            let endpoint = engine.add_endpoint(Role::Paired);
-            if is_new {
-                pairs.open.insert(ordinal, endpoint);
-                self.joined.insert(endpoint, peer);
-                self.arrivals.push_back(Arrival::Joined(endpoint));
-            }
-            self.conclude(port, engine, endpoint, link);
-            if !is_new {
-                // Closing our side ended only its sending direction.
-                engine.abandon(endpoint);
-                self.paths.remove(&endpoint);
-            }
+            self.untarget(port, endpoint);
+            return self.conclude(port, engine, endpoint, link);
         }
+        let fate = match link {
+            Err(_) => None,
+            Ok(_) if is_new => Some(Latecomer::Joins),
+            Ok(_) => pairs.unused.remove(&ordinal),
+        };
         // Any other link is for an endpoint that failed or was aborted. Dropping it tells the peer.
+        let Some(fate) = fate else { return };
+        let endpoint = engine.add_endpoint(Role::Paired);
+        if is_new && !Pairs::is_single(ordinal) {
+            pairs.open.insert(ordinal, endpoint);
+        }
+        self.conclude(port, engine, endpoint, link);
+        if fate == Latecomer::Joins {
+            self.joined.insert(endpoint, (peer, ordinal));
+            self.arrivals.push_back(Arrival::Joined(endpoint));
+        } else {
+            // Closing our side ended only its sending direction.
+            engine.abandon(endpoint);
+            self.paths.remove(&endpoint);
+        }
     }
 
     #[inline]

@@ -235,3 +235,49 @@ fn an_endpoint_that_was_closed_does_not_join_afterwards() {
     net.succeeds(send);
     net.no_event(B);
 }
+
+#[test]
+fn an_endpoint_that_the_peer_aborted_is_not_claimed_and_later_ones_still_pair() {
+    with_addresses(|net, a, b| {
+        for (one, other, there, back) in [(A, B, b, a), (B, A, a, b), (A, B, b, a)] {
+            let first = net.workers[one].connect_worker(there).unwrap();
+            let flush = net.workers[one].flush(first);
+            let joined = net.joined(other);
+            net.succeeds(flush);
+            let abort = net.workers[one].abort(first);
+            net.succeeds(abort);
+            assert_eq!(net.failed(other), (joined, PeerLost));
+
+            let single = net.workers[other].connect_worker(back).unwrap();
+            assert_ne!(single, joined);
+            let flush = net.workers[other].flush(single);
+            let its_end = net.joined(one);
+            net.succeeds(flush);
+            net.carries((other, single), (one, its_end));
+            // None of these counts as one more endpoint.
+            for (side, endpoint) in [(other, joined), (other, single), (one, its_end)] {
+                let abort = net.workers[side].abort(endpoint);
+                net.succeeds(abort);
+            }
+            let (ab, ba) = (net.a().connect_worker(b).unwrap(), net.b().connect_worker(a).unwrap());
+            net.carries((A, ab), (B, ba));
+        }
+    });
+}
+
+#[test]
+fn an_endpoint_that_failed_with_unread_bytes_is_still_claimed() {
+    with_addresses(|net, a, b| {
+        let ab = net.a().connect_worker(b).unwrap();
+        let sends = [net.a().stream_send(ab, "last"), net.a().tag_send(ab, 1, "words")];
+        let joined = net.joined(B);
+        net.until(|net| net.b().probe(1).unwrap());
+        sends.into_iter().for_each(|op| _ = net.succeeds(op));
+        let abort = net.a().abort(ab);
+        net.succeeds(abort);
+        assert_eq!(net.failed(B), (joined, PeerLost));
+        assert_eq!(net.b().connect_worker(a), Ok(joined));
+        let read = net.b().stream_recv_all(joined, vec![0; 4]);
+        net.gives(read, b"last");
+    });
+}

@@ -89,6 +89,11 @@ impl Engine {
         }
     }
 
+    /// Whether an endpoint that the program holds has failed.
+    pub fn has_failed(&mut self, endpoint: Endpoint) -> bool {
+        held(&mut self.peers, endpoint).is_ok_and(|peer| peer.ending.failure.is_some())
+    }
+
     /// Gives notice again that an endpoint has failed, if it has.
     pub fn repeat_failure(&mut self, endpoint: Endpoint) {
         let dead = held(&mut self.peers, endpoint).ok().filter(|peer| peer.phase == Phase::Dead);
