@@ -15,7 +15,8 @@ static bool take_turns;
 static void *talk(void *number)
 {
     ucp_tag_t tag = (uintptr_t)number;
-    unsigned char *out = malloc(LARGE), *in = malloc(LARGE);
+    /* Valgrind does not see a peer's process_vm_writev fill a buffer. */
+    unsigned char *out = malloc(LARGE), *in = calloc(LARGE, 1);
     for (int round = 0; round < ROUNDS; round++) {
         size_t size = SIZES[round % 5];
         memset(out, tag * ROUNDS + round, size);
