@@ -60,8 +60,7 @@ impl Config {
     fn modify(&mut self, key: String, value: String) -> Result<()> {
         let is_name =
             !key.is_empty() && key.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
-        let is_word = ["auto", "inf"].iter().any(|word| value.eq_ignore_ascii_case(word));
-        let bad_size = key.ends_with("_SIZE") && !is_word && parse_size(&value).is_err();
+        let bad_size = key.ends_with("_SIZE") && !is_sizes(&value);
         if !is_name || bad_size || value.contains('\n') {
             return Err(error!(InvalidInput, "cannot set the key {key:?} to {value:?}"));
         }
@@ -69,6 +68,14 @@ impl Config {
         changed.0.insert(key, value);
         changed.settings().map(|_| *self = changed)
     }
+}
+
+/// Whether a value is a size, or a list of them by name, as in `host:512K,cuda:4M`.
+fn is_sizes(value: &str) -> bool {
+    value.split(',').map(|item| item.split_once(':').map_or(item, |(_, size)| size)).all(|size| {
+        ["auto", "inf"].iter().any(|word| size.eq_ignore_ascii_case(word))
+            || parse_size(size).is_ok()
+    })
 }
 
 export!(

@@ -51,6 +51,18 @@ TEST(configuration_reads_back_one_key_a_line)
     unsetenv("UCX_SEG_SIZE");
 }
 
+TEST(a_size_can_be_given_for_each_memory_type)
+{
+    ucp_config_t *config;
+    OK(ucp_config_read(NULL, NULL, &config));
+    OK(ucp_config_modify(config, "RNDV_FRAG_SIZE", "host:256K,cuda:2M"));
+    CHECK(strstr(printed(config), "UCX_RNDV_FRAG_SIZE=host:256K,cuda:2M\n"));
+    if (on_plait)
+        SAME(ucp_config_modify(config, "RNDV_FRAG_SIZE", "host:1K,cuda:much"),
+             UCS_ERR_INVALID_PARAM);
+    ucp_config_release(config);
+}
+
 TEST(a_prefix_overrides_the_plain_variable)
 {
     ucp_config_t *config;
