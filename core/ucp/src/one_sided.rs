@@ -57,9 +57,24 @@ unsafe fn put_list(
     if (*local).field_mask & (UCP_DT_LOCAL_SGL_FIELD_COUNTS | UCP_DT_LOCAL_SGL_FIELD_STRIDES) != 0 {
         return Err(error!(Unsupported, "a scatter-gather list cannot have counts or strides"));
     }
+    if !datatype::is_host(param!(param.memory_type if UCP_OP_ATTR_FIELD_MEMORY_TYPE)) {
+        return Err(error!(Unsupported, "only host memory is supported"));
+    }
     let theirs = given!(remote.lengths if UCP_DT_REMOTE_SGL_FIELD_LENGTHS).unwrap_or(lengths);
-    if (0..count).any(|at| *lengths.add(at) != *theirs.add(at)) {
+    let lacks_array = buffers.is_null() || addrs.is_null() || rkeys.is_null();
+    if count > 0 && (lacks_array || lengths.is_null() || theirs.is_null()) {
         return Err(bad());
+    }
+    // A list that is refused must have put nothing.
+    for at in 0..count {
+        let len = *lengths.add(at);
+        let has_null = (*buffers.add(at)).is_null() || (*rkeys.add(at)).is_null();
+        if len != *theirs.add(at) {
+            return Err(bad());
+        } else if len > 0 && has_null || len > isize::MAX as usize {
+            let why = "has a NULL buffer or key, or is longer than memory";
+            return Err(error!(InvalidInput, "element {at} of a scatter-gather put {why}"));
+        }
     }
     let mut pending = false;
     for at in 0..count {

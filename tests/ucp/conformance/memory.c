@@ -186,6 +186,19 @@ PLAIT_TEST(a_scatter_gather_put_fills_several_regions)
     DONE(ucp_ep_flush_nbx(a.ep, PLAIN));
     CHECK(!memcmp(first.bytes, buffers[0], LARGE) && !memcmp(second.bytes, buffers[1], 100));
     REFUSED(ucp_put_nbx(a.ep, &local, 1, 0, NULL, param), UCS_ERR_INVALID_PARAM);
+
+    ucp_request_param_t on_device = *param;
+    on_device.op_attr_mask |= FIELD(MEMORY_TYPE), on_device.memory_type = UCS_MEMORY_TYPE_CUDA;
+    buffers[0] = zeros(LARGE);
+    REFUSED(ucp_put_nbx(a.ep, &local, 2, 0, NULL, &on_device), UCS_ERR_UNSUPPORTED);
+    keys[1] = NULL;
+    REFUSED(ucp_put_nbx(a.ep, &local, 2, 0, NULL, param), UCS_ERR_INVALID_PARAM);
+    keys[1] = second.key, buffers[1] = NULL;
+    REFUSED(ucp_put_nbx(a.ep, &local, 2, 0, NULL, param), UCS_ERR_INVALID_PARAM);
+    local.buffers = NULL;
+    REFUSED(ucp_put_nbx(a.ep, &local, 2, 0, NULL, param), UCS_ERR_INVALID_PARAM);
+    DONE(ucp_ep_flush_nbx(a.ep, PLAIN));
+    CHECK(first.bytes[0]);
     unmap(first), unmap(second);
 }
 
