@@ -1,20 +1,35 @@
-//! Endpoints: making them, telling of their failure, and closing them.
+//! Endpoints: making, changing and describing them.
+
+mod closing;
+mod table;
+
+pub use closing::{ended, finish_close, ucp_ep_close_nbx};
+pub use table::Endpoints;
 
 use crate::abi::*;
-use crate::request::{self, Kind, Param, param};
+use crate::request::{self, Kind, Param};
 use crate::status::{StatusPtr, attempt};
-use crate::worker::{self, Held, State, Tally, UcpWorker};
+use crate::worker::{self, Held, UcpWorker};
 use crate::{listener, text};
 use libc::{FILE, c_void};
-use plait::{ConnectOptions, Endpoint, Result, Worker, info};
+use plait::{ConnectOptions, Endpoint, RequestId, Result, info};
 use plait_base::error;
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::ptr;
 
 pub struct Ep {
     pub worker: *const UcpWorker,
+    /// What it sends on.
     pub endpoint: Endpoint,
+    /// What it receives on.
+    pub source: Endpoint,
+    /// Its latest stream receive that did not complete at once.
+    pub last_read: Cell<Option<RequestId>>,
+    /// It is the error handler's argument too.
     pub user_data: *mut c_void,
+    /// It was given as such, and not only as that argument.
+    has_user_data: bool,
     /// The program made it. Any other is a peer's, which connected to our address.
     pub is_claimed: bool,
     /// A handler was given it to reply on, and may have kept it.
@@ -25,145 +40,39 @@ pub struct Ep {
     pub is_own: bool,
     /// The program asked to hear of a peer's failure.
     minds_failure: bool,
-    on_error: Option<ucp_err_handler_t>,
+    on_error: Option<unsafe extern "C" fn(*mut c_void, *mut Ep, Status)>,
     dialled: Option<SocketAddr>,
     name: Name,
 }
 
-/// A worker's endpoints, by the slot of the engine's.
-#[derive(Default)]
-pub struct Endpoints {
-    slots: Vec<*mut Ep>,
-    /// What a handler gets to reply on if we have closed the real one. Its operations fail.
-    closed: Option<Box<Ep>>,
-    turn: usize,
-}
-
-fn slot(endpoint: Endpoint) -> usize {
-    endpoint.to_bits() as u32 as usize
-}
-
 impl Ep {
     fn new(worker: *const UcpWorker, endpoint: Endpoint) -> Box<Self> {
-        let (is_claimed, is_shown, by_socket, minds_failure, on_error, dialled, name) =
-            Default::default();
-        let user_data = ptr::null_mut();
         Box::new(Self {
             worker,
             endpoint,
-            user_data,
-            is_claimed,
-            is_shown,
-            by_socket,
+            source: endpoint,
+            last_read: Cell::new(None),
+            user_data: ptr::null_mut(),
+            has_user_data: false,
+            is_claimed: false,
+            is_shown: false,
+            by_socket: false,
             is_own: false,
-            minds_failure,
-            on_error,
-            dialled,
-            name,
+            minds_failure: false,
+            on_error: None,
+            dialled: None,
+            name: Name::default(),
         })
     }
 
     /// Takes on the parameters that can be changed later.
     unsafe fn modify(&mut self, params: *const ucp_ep_params_t) {
-        self.on_error =
-            given!(params.err_handler if UCP_EP_PARAM_FIELD_ERR_HANDLER).or(self.on_error);
-        self.user_data =
-            given!(params.user_data if UCP_EP_PARAM_FIELD_USER_DATA).unwrap_or(self.user_data);
-    }
-}
-
-impl Endpoints {
-    #[inline(always)]
-    unsafe fn find(&self, endpoint: Endpoint) -> Option<*mut Ep> {
-        self.slots
-            .get(slot(endpoint))
-            .copied()
-            .filter(|ep| !ep.is_null() && (**ep).endpoint == endpoint)
-    }
-
-    pub unsafe fn is_claimed(&self, endpoint: Endpoint) -> bool {
-        self.find(endpoint).is_some_and(|ep| (*ep).is_claimed)
-    }
-
-    /// The handle of an endpoint that the engine holds, which is made if there is none.
-    pub unsafe fn entry(&mut self, worker: *const UcpWorker, endpoint: Endpoint) -> *mut Ep {
-        self.find(endpoint).unwrap_or_else(|| {
-            let ep = Box::into_raw(Ep::new(worker, endpoint));
-            (*ep).name = text::name(None, ep);
-            self.slots.resize(self.slots.len().max(slot(endpoint) + 1), ptr::null_mut());
-            self.slots[slot(endpoint)] = ep;
-            ep
-        })
-    }
-
-    #[inline(always)]
-    pub unsafe fn for_reply(&mut self, worker: *const UcpWorker, sender: Endpoint) -> *mut Ep {
-        let ep = self.find(sender);
-        let ep = ep.unwrap_or_else(|| {
-            &raw mut **self.closed.get_or_insert_with(|| Ep::new(worker, sender))
-        });
-        (*ep).is_shown = true;
-        ep
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = *mut Ep> {
-        self.slots.iter().copied().filter(|ep| !ep.is_null())
-    }
-
-    /// All of them, beginning after the one that had the last turn.
-    pub fn in_turn(&self) -> impl Iterator<Item = *mut Ep> {
-        let (before, after) = self.slots.split_at(self.turn);
-        after.iter().chain(before).copied().filter(|ep| !ep.is_null())
-    }
-
-    pub fn pass_turn(&mut self, last: Endpoint) {
-        self.turn = slot(last) + 1;
-    }
-
-    /// Frees a handle. False if it is none of these.
-    unsafe fn free(&mut self, ep: *mut Ep, worker: &Worker, tally: &mut Tally) -> bool {
-        let endpoint = (*ep).endpoint;
-        let is_ours = self.find(endpoint) == Some(ep);
-        if is_ours {
-            if let Some(path) = worker.path(endpoint) {
-                *tally.peers.entry(path.transport).or_default() += 1;
-            }
-            self.slots[slot(endpoint)] = ptr::null_mut();
-            drop(Box::from_raw(ep));
+        if let Some(handler) = given!(params.err_handler if UCP_EP_PARAM_FIELD_ERR_HANDLER) {
+            (self.on_error, self.user_data) = (handler.cb, handler.arg);
         }
-        is_ours
-    }
-
-    pub unsafe fn free_all(&mut self, worker: &Worker, tally: &mut Tally) {
-        self.iter().collect::<Vec<_>>().into_iter().for_each(|ep| _ = self.free(ep, worker, tally));
-    }
-}
-
-/// Handles the peer's close, or with a status, a failure.
-pub unsafe fn ended(held: &mut Held<'_>, endpoint: Endpoint, failure: Option<Status>) {
-    let State { worker, endpoints, tally, .. } = held.state();
-    let Some(ep) = endpoints.find(endpoint) else { return };
-    if !(*ep).is_claimed {
-        // The program may yet make its own endpoint to that peer, and read the stream there.
-        if !(*ep).is_shown && !worker.engine().unread(endpoint).is_ok_and(|len| len > 0) {
-            endpoints.free(ep, worker, tally);
-            let op = worker.close(endpoint);
-            request::detach(held, op, Kind::Detached, 0);
+        if let Some(data) = given!(params.user_data if UCP_EP_PARAM_FIELD_USER_DATA) {
+            (self.user_data, self.has_user_data) = (data, true);
         }
-    } else if let Some(status) = failure.or((*ep).by_socket.then_some(UCS_ERR_CONNECTION_RESET))
-        && let Some(ucp_err_handler_t { cb: Some(run), arg }) = (*ep).on_error.take()
-    {
-        run(arg, ep, status);
-    }
-}
-
-/// Lets a close go on in the background, once its flush has completed. It may have to wait there
-/// for messages to be matched, which UCX's close does not.
-pub unsafe fn finish_close(held: &mut Held<'_>, endpoint: u64) {
-    if let Some(endpoint) = Endpoint::from_bits(endpoint) {
-        let op = held.state().worker.close(endpoint);
-        held.state().closing += 1;
-        request::detach(held, op, Kind::Closing, 0);
     }
 }
 
@@ -183,7 +92,7 @@ unsafe fn create(held: &mut Held<'_>, params: *const ucp_ep_params_t) -> Result<
         }
         state.worker.connect_with(to, options)?
     } else if let Some(address) = given!(params.address if UCP_EP_PARAM_FIELD_REMOTE_ADDRESS) {
-        state.worker.connect_worker(&worker::unpack_address(address)?)?
+        state.worker.connect_worker_afresh(&worker::unpack_address(address)?)?
     } else {
         return Err(error!(InvalidInput, "an endpoint needs an address or a connection request"));
     };
@@ -195,6 +104,10 @@ unsafe fn create(held: &mut Held<'_>, params: *const ucp_ep_params_t) -> Result<
     (*ep).name = text::name(given!(params.name if UCP_EP_PARAM_FIELD_NAME), ep);
     (*ep).is_own = state.worker.path(endpoint).is_some_and(|it| it.transport == "self");
     (*ep).modify(params);
+    if (*ep).minds_failure {
+        // Only a connection can tell of the peer's death.
+        state.worker.engine().engage(endpoint);
+    }
     // A peer that joined may have failed already, and the program must hear of that too.
     state.worker.engine().repeat_failure(endpoint);
     Ok(ep)
@@ -236,26 +149,6 @@ export!(
         StatusPtr::of(UCS_OK)
     }
 
-    fn ucp_ep_close_nbx(ep: *mut Ep, param: Param) -> StatusPtr {
-        let (mut held, endpoint) = ((*(*ep).worker).hold(), (*ep).endpoint);
-        let kind = if (*ep).minds_failure { Kind::Close } else { Kind::LenientClose };
-        let State { worker, endpoints, tally, .. } = held.state();
-        if !endpoints.free(ep, worker, tally) {
-            return StatusPtr::of(UCS_OK);
-        }
-        // A close cannot be taken back.
-        let param = &request::without(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
-        let param: Param = param;
-        if param!(param.flags if UCP_OP_ATTR_FIELD_FLAGS).unwrap_or(0) & UCP_EP_CLOSE_FLAG_FORCE
-            != 0
-        {
-            let op = worker.abort(endpoint);
-            return request::of_flush(&mut held, op, param, Kind::Send, 0);
-        }
-        let op = worker.flush_if_used(endpoint);
-        request::of_flush(&mut held, op, param, kind, endpoint.to_bits())
-    }
-
     fn ucp_ep_flush_nbx(ep: *const Ep, param: Param) -> StatusPtr {
         let mut held = (*(*ep).worker).hold();
         let op = held.state().worker.flush((*ep).endpoint);
@@ -263,13 +156,23 @@ export!(
     }
 
     fn ucp_ep_query(ep: *const Ep, attr: *mut ucp_ep_attr_t) -> Status {
+        let asks_transports = (*attr).field_mask & UCP_EP_ATTR_FIELD_TRANSPORTS != 0;
         let mut held = (*(*ep).worker).hold_quietly();
+        if asks_transports
+            && !(*ep).by_socket
+            && held.state().worker.engine().wants_lane((*ep).endpoint)
+        {
+            // The handshake chooses the transport.
+            held.0.hold().state().worker.wait_for_connection((*ep).endpoint);
+        }
         let path = held.state().worker.path((*ep).endpoint);
         answer!(attr.name if UCP_EP_ATTR_FIELD_NAME => (*ep).name);
-        answer!(attr.user_data if UCP_EP_ATTR_FIELD_USER_DATA => (*ep).user_data);
-        if (*attr).field_mask & UCP_EP_ATTR_FIELD_TRANSPORTS != 0 {
+        let user_data = if (*ep).has_user_data { (*ep).user_data } else { ptr::null_mut() };
+        answer!(attr.user_data if UCP_EP_ATTR_FIELD_USER_DATA => user_data);
+        if asks_transports {
             list_transports(path.map(|it| it.transport), &raw mut (*attr).transports);
         }
+        let path = path.filter(|_| (*ep).by_socket);
         let (local, remote) = (path.and_then(|it| it.local_addr), path.and_then(|it| it.peer_addr));
         for (bit, addr, out) in [
             (UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR, local, &raw mut (*attr).local_sockaddr),

@@ -200,6 +200,43 @@ TEST(a_stream_is_cut_anywhere_and_waits_for_all_if_asked)
     CHECK(!memcmp(in, out, LARGE));
 }
 
+static struct {
+    char parts[3][5], order[13];
+    void *third;
+} reads;
+
+static void on_part(void *request, ucs_status_t status, size_t length, void *part);
+
+static void *read_part(int at, uint32_t mask)
+{
+    return ucp_stream_recv_nbx(b.ep, reads.parts[at], 4, &(size_t){0},
+                               CALLING(mask | FIELD(FLAGS), recv_stream, on_part, reads.parts[at],
+                                       .flags = UCP_STREAM_RECV_FLAG_WAITALL));
+}
+
+static uint32_t third_mask;
+
+static void on_part(void *request, ucs_status_t status, size_t length, void *part)
+{
+    strncat(reads.order, part, 4);
+    if (part != reads.parts[0]) return;
+    CHECK(!ucp_stream_recv_data_nb(b.ep, &length));
+    reads.third = read_part(2, third_mask);
+    CHECK(UCS_PTR_IS_PTR(reads.third));
+}
+
+TEST(a_stream_receive_from_a_callback_overtakes_no_earlier_one)
+{
+    pair();
+    for (int later = 0; later < 2; later++) {
+        memset(&reads, 0, sizeof reads), third_mask = later ? LATER : 0;
+        void *first = read_part(0, 0), *second = read_part(1, 0);
+        DONE(ucp_stream_send_nbx(a.ep, "111122223333", 12, PLAIN));
+        DONE(first), DONE(second), DONE(reads.third);
+        CHECK(!strcmp(reads.order, "111122223333"));
+    }
+}
+
 TEST(a_poll_finds_the_stream_that_has_data)
 {
     pair();

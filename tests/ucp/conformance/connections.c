@@ -5,9 +5,6 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#define EP(name) UCP_EP_PARAM_FIELD_##name
-#define FORCE FLAGS(UCP_EP_CLOSE_FLAG_FORCE)
-
 static ucp_listener_h listener;
 static ucp_conn_request_h client;
 static struct sockaddr_in place;
@@ -34,16 +31,6 @@ static void open_server(uint64_t handler)
     ucp_listener_attr_t attr = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
     OK(ucp_listener_query(listener, &attr));
     memcpy(&place, &attr.sockaddr, sizeof place);
-}
-
-static ucp_ep_h watched(ucp_worker_h worker, ucp_ep_params_t params, seen_t *failure)
-{
-    params.field_mask |= EP(ERR_HANDLING_MODE) | EP(ERR_HANDLER);
-    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    params.err_handler = (ucp_err_handler_t){on_failure, failure};
-    ucp_ep_h ep;
-    OK(ucp_ep_create(worker, &params, &ep));
-    return ep;
 }
 
 static void dial(void)

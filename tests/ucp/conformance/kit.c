@@ -98,6 +98,16 @@ ucp_ep_h connect_to(ucp_worker_h from, ucp_worker_h to)
     return ep;
 }
 
+ucp_ep_h watched(ucp_worker_h worker, ucp_ep_params_t params, seen_t *failure)
+{
+    params.field_mask |= EP(ERR_HANDLING_MODE) | EP(ERR_HANDLER);
+    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    params.err_handler = (ucp_err_handler_t){on_failure, failure};
+    ucp_ep_h ep;
+    OK(ucp_ep_create(worker, &params, &ep));
+    return ep;
+}
+
 void pair_with(ucp_worker_params_t params)
 {
     open_side(&a, params);

@@ -35,6 +35,8 @@
 #define CALLING(mask, kind, callback, data, ...)                                                   \
     PARAM((mask) | FIELD(CALLBACK) | FIELD(USER_DATA), .cb.kind = (callback), .user_data = (data), \
           __VA_ARGS__)
+#define FORCE FLAGS(UCP_EP_CLOSE_FLAG_FORCE)
+#define EP(name) UCP_EP_PARAM_FIELD_##name
 #define BYTES ucp_dt_make_contig(1)
 #define EXACT (~(ucp_tag_t)0)
 
@@ -88,6 +90,8 @@ ucp_context_h new_context(const ucp_config_t *config);
 void open_side(side_t *side, ucp_worker_params_t params);
 void close_side(side_t *side);
 ucp_ep_h connect_to(ucp_worker_h from, ucp_worker_h to);
+/* Makes an endpoint with UCP_ERR_HANDLING_MODE_PEER, whose handler fills `failure`. */
+ucp_ep_h watched(ucp_worker_h worker, ucp_ep_params_t params, seen_t *failure);
 /* Opens and connects both sides. They are closed after the test. */
 void pair_with(ucp_worker_params_t params);
 void pair(void);

@@ -4,8 +4,8 @@ use super::Engine;
 use crate::peer::Phase;
 use crate::request::State;
 use crate::shared::Pending;
-use crate::steps::ending::held;
-use crate::steps::flush;
+use crate::steps::ending::{self, held};
+use crate::steps::{flush, stream};
 use crate::{Buffer, Completion, Endpoint, Op, RequestId};
 use plait_base::Result;
 use plait_transport::Bytes;
@@ -49,6 +49,13 @@ impl Engine {
         }
     }
 
+    /// Whether a request is pending, or complete and not yet reported.
+    #[inline]
+    pub fn is_unreported(&self, id: RequestId) -> bool {
+        let requests = &self.shared.requests;
+        requests.slot(id).is_ok_and(|slot| requests[slot].state != State::Reported)
+    }
+
     /// Whether a receive has its message, and waits for the bytes.
     #[inline]
     pub fn is_filling(&self, id: RequestId) -> bool {
@@ -86,6 +93,14 @@ impl Engine {
         match (peer.inbox.unread.len(), &peer.ending.ended) {
             (0, Some(why)) => Err(why.clone()),
             (len, _) => Ok(len),
+        }
+    }
+
+    /// Ends an endpoint's stream receives as a close does, and drops its unread and later bytes.
+    pub fn stop_reading(&mut self, from: Endpoint) {
+        if let Ok(peer) = held(&mut self.peers, from) {
+            stream::end_readers(&mut self.shared, peer, &ending::closed());
+            stream::discard_unread(&mut self.shared, peer);
         }
     }
 

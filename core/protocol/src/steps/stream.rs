@@ -25,6 +25,8 @@ pub struct Unread {
     len: usize,
     /// How many of the first bytes were read before, and so hold no credit.
     repeated: usize,
+    /// Nobody will read any more, so bytes are dropped as they come.
+    is_unwanted: bool,
 }
 
 impl Unread {
@@ -136,7 +138,7 @@ pub unsafe fn on_bytes(shared: &mut Shared, peer: &mut Peer, all_bytes: Bytes) -
             shared.requests.complete(slot);
         }
     }
-    if peer.ending.released {
+    if inbox.unread.is_unwanted {
         bytes = Bytes::EMPTY;
     }
     // SAFETY: as above.
@@ -152,9 +154,10 @@ pub fn end_readers(shared: &mut Shared, peer: &mut Peer, why: &Error) {
     }
 }
 
-/// Drops the bytes that nobody will read now.
+/// Drops the bytes that nobody will read now, and those to come.
 pub fn discard_unread(shared: &mut Shared, peer: &mut Peer) {
     let Unread { len, repeated, .. } = std::mem::take(&mut peer.inbox.unread);
+    peer.inbox.unread.is_unwanted = true;
     shared.free(peer, Flow::Stream, len - repeated);
 }
 
