@@ -2,6 +2,7 @@
 
 mod closing;
 mod table;
+mod twins;
 
 pub use closing::{ended, finish_close, ucp_ep_close_nbx};
 pub use table::Endpoints;
@@ -18,11 +19,13 @@ use std::cell::Cell;
 use std::net::SocketAddr;
 use std::ptr;
 
+const UCP_EP_PARAMS_FLAGS_NO_LOOPBACK: u32 = 1 << 1;
+
 pub struct Ep {
     pub worker: *const UcpWorker,
     /// What it sends on.
     pub endpoint: Endpoint,
-    /// What it receives on.
+    /// What it receives on: the same, unless it is one of two [`twins`].
     pub source: Endpoint,
     /// Its latest stream receive that did not complete at once.
     pub last_read: Cell<Option<RequestId>>,
@@ -65,6 +68,10 @@ impl Ep {
         })
     }
 
+    fn is_twin(&self) -> bool {
+        self.source != self.endpoint
+    }
+
     /// Takes on the parameters that can be changed later.
     unsafe fn modify(&mut self, params: *const ucp_ep_params_t) {
         if let Some(handler) = given!(params.err_handler if UCP_EP_PARAM_FIELD_ERR_HANDLER) {
@@ -78,13 +85,13 @@ impl Ep {
 
 unsafe fn create(held: &mut Held<'_>, params: *const ucp_ep_params_t) -> Result<*mut Ep> {
     let (ours, state) = (held.0, held.state());
+    let flags = given!(params.flags if UCP_EP_PARAM_FIELD_FLAGS).unwrap_or(0);
     let client = given!(params.conn_request if UCP_EP_PARAM_FIELD_CONN_REQUEST);
     let to = given!(params.sockaddr if UCP_EP_PARAM_FIELD_SOCK_ADDR).filter(|_| client.is_none());
     let to = to.map(|to| text::socket_addr(to)).transpose()?;
     let endpoint = if let Some(client) = client {
         state.worker.accept(listener::take_client(client)?)?
     } else if let Some(to) = to {
-        let flags = given!(params.flags if UCP_EP_PARAM_FIELD_FLAGS).unwrap_or(0);
         let id = if flags & UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID != 0 { ours.client_id } else { 0 };
         let mut options = ConnectOptions::default().client_id(id);
         if let Some(from) = given!(params.local_sockaddr if UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR) {
@@ -92,7 +99,12 @@ unsafe fn create(held: &mut Held<'_>, params: *const ucp_ep_params_t) -> Result<
         }
         state.worker.connect_with(to, options)?
     } else if let Some(address) = given!(params.address if UCP_EP_PARAM_FIELD_REMOTE_ADDRESS) {
-        state.worker.connect_worker_afresh(&worker::unpack_address(address)?)?
+        let address = worker::unpack_address(address)?;
+        if flags & UCP_EP_PARAMS_FLAGS_NO_LOOPBACK != 0 && state.worker.has_address(&address) {
+            twins::next(state, ours, &address)?
+        } else {
+            state.worker.connect_worker_afresh(&address)?
+        }
     } else {
         return Err(error!(InvalidInput, "an endpoint needs an address or a connection request"));
     };

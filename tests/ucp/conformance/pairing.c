@@ -250,6 +250,58 @@ PLAIT_TEST(endpoints_that_are_closed_unused_leave_no_descriptor)
     SAME(a_failure.calls, 0);
 }
 
+static ucp_ep_params_t not_looped(void)
+{
+    ucp_ep_params_t params = towards(a.worker);
+    params.field_mask |= EP(FLAGS), params.flags = UCP_EP_PARAMS_FLAGS_NO_LOOPBACK;
+    return params;
+}
+
+static ucp_ep_h made(ucp_ep_params_t params)
+{
+    ucp_ep_h ep;
+    OK(ucp_ep_create(a.worker, &params, &ep));
+    return ep;
+}
+
+TEST(successive_endpoints_to_the_worker_itself_pair_if_asked)
+{
+    open_both();
+    for (int round = 0; round < 2; round++) {
+        ucp_ep_h first = made(not_looped()), second = made(not_looped());
+        streams(first, second), streams(second, first);
+        CHECK(ask(first, a.worker) == second && ask(second, a.worker) == first);
+        exchange(first, a.worker, LARGE);
+        DONE(ucp_stream_send_nbx(first, "last", 5, PLAIN));
+        DONE(ucp_ep_close_nbx(first, PLAIN));
+        settle();
+        char in[5];
+        DONE(ucp_stream_recv_nbx(second, in, 5, &(size_t){0}, FLAGS(UCP_STREAM_RECV_FLAG_WAITALL)));
+        CHECK(!strcmp(in, "last"));
+        exchange(second, a.worker, LARGE);
+        DONE(ucp_ep_close_nbx(second, PLAIN));
+    }
+}
+
+PLAIT_TEST(an_endpoint_to_the_worker_itself_hears_of_its_pairs_close)
+{
+    open_both();
+    ucp_ep_h first = made(not_looped());
+    DONE(ucp_ep_close_nbx(first, PLAIN));
+    settle();
+    ucp_ep_h second = made(not_looped());
+    REFUSED(ucp_stream_recv_nbx(second, zeros(1), 1, &(size_t){0}, PLAIN), UCS_ERR_CONNECTION_RESET);
+    DONE(ucp_ep_close_nbx(second, PLAIN));
+
+    first = made(not_looped()), second = watched(a.worker, not_looped(), &a_failure);
+    void *send = ucp_tag_send_nbx(first, pattern(LARGE), LARGE, 1, PLAIN);
+    DONE(ucp_ep_close_nbx(first, FORCE));
+    SAME(finish(send), UCS_ERR_CANCELED);
+    UNTIL(a_failure.calls);
+    SAME(a_failure.status, UCS_ERR_CONNECTION_RESET);
+    DONE(ucp_ep_close_nbx(second, FORCE));
+}
+
 /* Has `a` watch a worker of another process, in which `b` runs `act` with the way to `a`. */
 static pid_t watch_child(void (*act)(ucp_ep_params_t to_a))
 {

@@ -1,11 +1,12 @@
 //! The end of an endpoint: the program's close, and the peer's close or failure.
 
-use super::Ep;
+use super::{Ep, twins};
 use crate::abi::*;
 use crate::request::{self, Kind, Param, param};
 use crate::status::StatusPtr;
 use crate::worker::{Held, State};
-use plait::Endpoint;
+use plait::{Buffer, Endpoint, Op};
+use plait_base::error;
 use plait_protocol::Parting;
 
 /// How many reply endpoints of one peer stay open after the peer has closed its ends. A request
@@ -16,13 +17,17 @@ const MOST_LINGERING: usize = 8;
 pub unsafe fn ended(held: &mut Held<'_>, endpoint: Endpoint, failure: Option<Status>) {
     let State { worker, endpoints, .. } = held.state();
     let Some(ep) = endpoints.find(endpoint) else { return };
+    // A twin's forced close cancels their loop.
+    let failure = failure.map(|it| if (*ep).is_twin() { UCS_ERR_CONNECTION_RESET } else { it });
     if (*ep).is_claimed {
         if let Some(status) = failure.or((*ep).by_socket.then_some(UCS_ERR_CONNECTION_RESET))
             && let Some(run) = (*ep).on_error.take()
         {
             run((*ep).user_data, ep, status);
         }
-    } else if worker.offers(endpoint) && worker.engine().unread(endpoint).is_ok_and(|len| len > 0) {
+    } else if (*ep).is_twin()
+        || worker.offers(endpoint) && worker.engine().unread(endpoint).is_ok_and(|len| len > 0)
+    {
         // The program may yet make its own endpoint to that peer, and read the stream there.
     } else if (*ep).is_shown && failure.is_none() {
         linger(held, endpoint);
@@ -62,6 +67,11 @@ unsafe fn retire(held: &mut Held<'_>, ep: *mut Ep) {
 /// for messages to be matched, which UCX's close does not.
 pub unsafe fn finish_close(held: &mut Held<'_>, endpoint: u64) {
     let Some(endpoint) = Endpoint::from_bits(endpoint) else { return };
+    if twins::is_read(held.state(), endpoint) {
+        let op = held.state().worker.shutdown(endpoint);
+        request::detach(held, op, Kind::Detached, 0);
+        return;
+    }
     let State { worker, closing, .. } = held.state();
     let op = worker.part_quietly(endpoint, Parting::Close);
     *closing += 1;
@@ -76,8 +86,13 @@ unsafe fn close_gracefully(held: &mut Held<'_>, ep: *mut Ep, param: Param) -> St
 }
 
 unsafe fn close_by_force(held: &mut Held<'_>, ep: *mut Ep, param: Param) -> StatusPtr {
-    let (endpoint, worker) = ((*ep).endpoint, &mut held.state().worker);
-    let op = worker.part_quietly(endpoint, Parting::Abort);
+    let (endpoint, state) = ((*ep).endpoint, held.state());
+    let op = if twins::is_read(state, endpoint) {
+        state.worker.engine().fail(endpoint, error!(Canceled, "the endpoint was closed by force"));
+        Op::done(Some(endpoint), Buffer::EMPTY)
+    } else {
+        state.worker.part_quietly(endpoint, Parting::Abort)
+    };
     request::of_flush(held, op, param, Kind::Send, 0)
 }
 
@@ -99,6 +114,7 @@ export!(
         worker.withdraw((*ep).source);
         // The peer's close may be waiting for room in our stream, as ours may in its.
         worker.engine().stop_reading((*ep).source);
+        twins::leave(&mut held, ep);
         // A close cannot be taken back.
         let param = &request::without(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
         let param: Param = param;

@@ -18,6 +18,8 @@ pub struct Endpoints {
     /// The reply endpoints that are kept open though the peer has closed its own, by the peer's
     /// id, oldest first.
     pub(super) lingering: HashMap<u64, VecDeque<Endpoint>>,
+    /// The source of the [twin](super::twins) that the program has yet to ask for.
+    pub(super) second_twin: Option<Endpoint>,
     turn: usize,
 }
 
