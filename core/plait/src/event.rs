@@ -15,8 +15,8 @@ pub enum Event<'a> {
     /// A client waits at a listener to be accepted or rejected.
     Incoming(ConnectionRequest),
     /// Another worker connected to this one's address. The endpoint is the one that a later
-    /// [`connect_worker`](crate::Worker::connect_worker) to that peer returns, and is closed like
-    /// any other.
+    /// [`connect_worker`](crate::Worker::connect_worker) to that peer returns, unless it has
+    /// failed or replaces one that did. It is closed like any other.
     Joined(Endpoint),
     /// The peer has sent its last message. All that it sent can still be received.
     Closed(Endpoint),

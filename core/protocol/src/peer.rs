@@ -126,6 +126,8 @@ pub struct Ending {
     pub released: bool,
     /// The peer's program has done so, and whether that ends both directions.
     pub peer_closing: Option<bool>,
+    /// The program wants notice of the peer's going, even after a graceful close.
+    pub is_watched: bool,
     pub end_sent: bool,
     pub end_acked: bool,
     pub waiters: Queue,

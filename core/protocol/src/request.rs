@@ -338,6 +338,12 @@ impl Requests {
         })
     }
 
+    /// The requests that are complete and not yet reported, in order.
+    pub fn finished(&mut self) -> impl Iterator<Item = Slot> {
+        let done = self.done;
+        std::iter::successors(done.first(), move |&slot| done.after(&mut Threads, slot))
+    }
+
     /// Frees a request if it has been reported.
     #[inline(always)]
     pub fn discard(&mut self, slot: Slot) {

@@ -19,8 +19,6 @@ use std::cell::Cell;
 use std::net::SocketAddr;
 use std::ptr;
 
-const UCP_EP_PARAMS_FLAGS_NO_LOOPBACK: u32 = 1 << 1;
-
 pub struct Ep {
     pub worker: *const UcpWorker,
     /// What it sends on.
@@ -116,9 +114,10 @@ unsafe fn create(held: &mut Held<'_>, params: *const ucp_ep_params_t) -> Result<
     (*ep).name = text::name(given!(params.name if UCP_EP_PARAM_FIELD_NAME), ep);
     (*ep).is_own = state.worker.path(endpoint).is_some_and(|it| it.transport == "self");
     (*ep).modify(params);
-    if (*ep).minds_failure {
+    if (*ep).minds_failure && !(*ep).by_socket {
         // Only a connection can tell of the peer's death.
         state.worker.engine().engage(endpoint);
+        state.worker.engine().watch(endpoint);
     }
     // A peer that joined may have failed already, and the program must hear of that too.
     state.worker.engine().repeat_failure(endpoint);

@@ -77,7 +77,10 @@ static ucp_ep_h ask(ucp_ep_h ep, ucp_worker_h to)
     return question.reply_ep;
 }
 
-static void *start_answer(ucp_ep_h ep) { return ucp_am_send_nbx(ep, ANSWER, NULL, 0, "!", 1, PLAIN); }
+static void *start_answer(ucp_ep_h ep)
+{
+    return ucp_am_send_nbx(ep, ANSWER, NULL, 0, "!", 1, PLAIN);
+}
 
 static void answer(ucp_ep_h reply_ep, ucp_worker_h to)
 {
@@ -278,7 +281,8 @@ TEST(successive_endpoints_to_the_worker_itself_pair_if_asked)
         char in[5];
         DONE(ucp_stream_recv_nbx(second, in, 5, &(size_t){0}, FLAGS(UCP_STREAM_RECV_FLAG_WAITALL)));
         CHECK(!strcmp(in, "last"));
-        exchange(second, a.worker, LARGE);
+        /* UCX cancels a rendezvous from an endpoint whose pair is closed. */
+        exchange(second, a.worker, on_plait ? LARGE : 8);
         DONE(ucp_ep_close_nbx(second, PLAIN));
     }
 }
@@ -290,7 +294,8 @@ PLAIT_TEST(an_endpoint_to_the_worker_itself_hears_of_its_pairs_close)
     DONE(ucp_ep_close_nbx(first, PLAIN));
     settle();
     ucp_ep_h second = made(not_looped());
-    REFUSED(ucp_stream_recv_nbx(second, zeros(1), 1, &(size_t){0}, PLAIN), UCS_ERR_CONNECTION_RESET);
+    REFUSED(ucp_stream_recv_nbx(second, zeros(1), 1, &(size_t){0}, PLAIN),
+            UCS_ERR_CONNECTION_RESET);
     DONE(ucp_ep_close_nbx(second, PLAIN));
 
     first = made(not_looped()), second = watched(a.worker, not_looped(), &a_failure);
@@ -337,6 +342,48 @@ static void hear_of_death(pid_t child)
 
 PLAIT_TEST(a_death_is_told_to_an_endpoint_that_was_never_used) { hear_of_death(watch_child(NULL)); }
 
+static void speak_and_close(ucp_ep_params_t to_a)
+{
+    ucp_ep_h ep = watched(b.worker, to_a, &b_failure);
+    DONE(ucp_tag_send_nbx(ep, NULL, 0, 1, PLAIN));
+    DONE(ucp_tag_recv_nbx(b.worker, NULL, 0, 1, EXACT, PLAIN));
+    DONE(ucp_ep_close_nbx(ep, PLAIN));
+}
+
+TEST(a_death_is_told_though_the_peer_had_closed_its_endpoint)
+{
+    NEEDS_PEER_MODE;
+    pid_t child = watch_child(speak_and_close);
+    DONE(ucp_tag_recv_nbx(a.worker, NULL, 0, 1, EXACT, PLAIN));
+    DONE(ucp_tag_send_nbx(a.ep, NULL, 0, 1, PLAIN));
+    if (on_plait)
+        SAME(finish(ucp_stream_recv_nbx(a.ep, zeros(1), 1, &(size_t){0}, PLAIN)),
+             UCS_ERR_CONNECTION_RESET);
+    hear_of_death(child);
+    if (on_plait) DONE(ucp_ep_close_nbx(a.ep, PLAIN)), a.ep = NULL;
+}
+
+TEST(a_forced_close_is_over_when_it_returns)
+{
+    NEEDS_PEER_MODE;
+    open_both();
+    watch_from_a(), watch_from_b();
+    exchange(a.ep, b.worker, 8);
+    seen_t read = {0}, sent = {0}, other = {0};
+    ucp_ep_h own = connect_to(a.worker, a.worker);
+    void *unrelated = ucp_tag_send_nbx(own, NULL, 0, 2, CALLING(LATER, send, on_sent, &other));
+    void *receive = ucp_stream_recv_nbx(a.ep, zeros(8), 8, &(size_t){0},
+                                        CALLING(0, recv_stream, on_data, &read));
+    void *send = ucp_tag_send_sync_nbx(a.ep, NULL, 0, 1, CALLING(0, send, on_sent, &sent));
+    CHECK(!ucp_ep_close_nbx(a.ep, FORCE)), a.ep = NULL;
+    CHECK(read.calls == 1 && read.status == UCS_ERR_CANCELED);
+    CHECK(sent.calls == 1 && sent.status == UCS_ERR_CANCELED);
+    if (on_plait) SAME(other.calls, 0);
+    ucp_request_free(receive), ucp_request_free(send);
+    DONE(unrelated), DONE(ucp_tag_recv_nbx(a.worker, NULL, 0, 2, EXACT, PLAIN));
+    DONE(ucp_ep_close_nbx(own, PLAIN));
+}
+
 TEST(user_data_overrides_the_handlers_argument)
 {
     NEEDS_PEER_MODE;
@@ -360,7 +407,8 @@ TEST(an_endpoint_has_a_transport_before_its_use_and_no_socket_address)
 {
     pair();
     ucp_transport_entry_t entries[8];
-    ucp_ep_attr_t attr = {UCP_EP_ATTR_FIELD_TRANSPORTS, .transports = {entries, 8, sizeof *entries}};
+    ucp_ep_attr_t attr = {UCP_EP_ATTR_FIELD_TRANSPORTS,
+                          .transports = {entries, 8, sizeof *entries}};
     OK(ucp_ep_query(a.ep, &attr));
     CHECK(attr.transports.num_entries > 0);
     SAME(!strcmp(entries->transport_name, "tcp"), over_tcp);

@@ -7,7 +7,7 @@ use crate::shared::Pending;
 use crate::steps::ending::{self, held};
 use crate::steps::{flush, stream};
 use crate::{Buffer, Completion, Endpoint, Op, RequestId};
-use plait_base::Result;
+use plait_base::{Result, error};
 use plait_transport::Bytes;
 
 impl Engine {
@@ -32,6 +32,14 @@ impl Engine {
         let requests = &mut self.shared.requests;
         let slot = requests.slot(id).ok()?;
         Some((requests.tail(slot), requests.report(slot)?))
+    }
+
+    /// An endpoint's requests that are complete and not yet reported, in order.
+    pub fn finished_on(&mut self, endpoint: Endpoint) -> Vec<RequestId> {
+        let requests = &mut self.shared.requests;
+        let slots: Vec<_> = requests.finished().collect();
+        let ours = slots.into_iter().filter(|&slot| requests[slot].endpoint == Some(endpoint));
+        ours.map(|slot| requests.id(slot)).collect()
     }
 
     /// A request that stands for no operation, and counts as reported.
@@ -107,6 +115,17 @@ impl Engine {
     /// Whether an endpoint that the program holds has failed.
     pub fn has_failed(&mut self, endpoint: Endpoint) -> bool {
         held(&mut self.peers, endpoint).is_ok_and(|peer| peer.ending.failure.is_some())
+    }
+
+    /// Asks for a notice of failure also if the peer goes, or has gone, after closing its end.
+    /// Operations still end as they do after a graceful close.
+    pub fn watch(&mut self, endpoint: Endpoint) {
+        let Ok(peer) = held(&mut self.peers, endpoint) else { return };
+        peer.ending.is_watched = true;
+        if peer.is_over() && peer.ending.failure.is_none() {
+            let why = error!(PeerLost, "the peer closed the endpoint and has gone");
+            self.shared.notices.push_back(Pending::Failed(endpoint, why));
+        }
     }
 
     /// Gives notice again that an endpoint has failed, if it has.

@@ -14,6 +14,9 @@ pub fn fail(shared: &mut Shared, peer: &mut Peer, cause: Error) {
     // A peer that has closed and said everything is free to go.
     let excused = ending.ended.is_some() && (ending.peer_closing.is_some() || ending.end_acked);
     if excused && cause.kind() == ErrorKind::PeerLost {
+        if !peer.is_over() && peer.ending.is_watched {
+            shared.notices.push_back(Pending::Failed(peer.endpoint, cause));
+        }
         finish(shared, peer);
     } else if !peer.is_over() {
         plait_base::log!(DEBUG, "{:?} failed: {cause}", peer.endpoint);

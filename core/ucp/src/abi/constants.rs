@@ -144,6 +144,7 @@ constants! {
         UCP_WAKEUP_EDGE = 1 << 16,
 
         UCP_ERR_HANDLING_MODE_NONE = 0,
+        UCP_EP_PARAMS_FLAGS_NO_LOOPBACK = 1 << 1,
         UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID = 1 << 2,
         UCP_EP_CLOSE_FLAG_FORCE = 1 << 0,
         UCP_EP_CLOSE_MODE_FORCE = 0,

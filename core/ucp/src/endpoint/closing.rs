@@ -41,6 +41,7 @@ unsafe fn linger(held: &mut Held<'_>, endpoint: Endpoint) {
     let State { worker, endpoints, .. } = held.state();
     let Some(peer) = worker.joined_from(endpoint) else { return };
     worker.withdraw(endpoint);
+    worker.engine().watch(endpoint);
     let kept = endpoints.lingering.entry(peer).or_default();
     kept.push_back(endpoint);
     let oldest = if kept.len() > MOST_LINGERING { kept.pop_front() } else { None };
@@ -93,7 +94,20 @@ unsafe fn close_by_force(held: &mut Held<'_>, ep: *mut Ep, param: Param) -> Stat
     } else {
         state.worker.part_quietly(endpoint, Parting::Abort)
     };
-    request::of_flush(held, op, param, Kind::Send, 0)
+    // A program may free what its callbacks use as soon as this returns.
+    let engine = state.worker.engine();
+    let mut finished = engine.finished_on(endpoint);
+    if (*ep).is_twin() {
+        finished.extend(engine.finished_on((*ep).source));
+    }
+    // A callback may make progress, which would report a close that has no request yet.
+    let request = request::of_send(held, op, param, Kind::Send, 0);
+    for id in finished {
+        if let Some((tail, done)) = held.state().worker.engine().report(id) {
+            request::complete(held, id, tail, done);
+        }
+    }
+    request
 }
 
 export!(
