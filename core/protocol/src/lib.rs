@@ -22,6 +22,7 @@ mod peer;
 mod plan;
 mod request;
 mod schedule;
+mod seams;
 mod shared;
 mod spare;
 mod steps;

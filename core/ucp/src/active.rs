@@ -193,7 +193,7 @@ unsafe fn send(
     let header_len = header_len.min(MAX_HEADER + 1);
     let header = if header_len == 0 { &[] } else { slice::from_raw_parts(header, header_len) };
     let reply = if flags & UCP_AM_SEND_FLAG_REPLY != 0 { REPLY } else { 0 };
-    with_buffer!(param, addr, count, false, StatusPtr::of, |buffer| {
+    with_buffer!((*ep).worker, param, addr, count, false, StatusPtr::of, |buffer| {
         if request::is_too_long_to_hurry(param, if announced { usize::MAX } else { buffer.len() }) {
             return StatusPtr::of(UCS_ERR_NO_RESOURCE);
         }

@@ -144,7 +144,7 @@ pub unsafe fn usual_len(param: Param, addr: *const u8, count: usize, flags: u32)
 /// is compiled twice, so that a plain buffer stays in registers.
 macro_rules! with_buffer {
     (
-        $param:ident, $addr:ident, $count:ident, $receiving:expr, $refuse:expr,
+        $worker:expr, $param:ident, $addr:ident, $count:ident, $receiving:expr, $refuse:expr,
         |$buffer:ident| $body:expr
     ) => {
         match $crate::datatype::plain_len($param, $addr, $count) {
@@ -153,6 +153,8 @@ macro_rules! with_buffer {
                 $body
             }
             None => $crate::datatype::cold(move || {
+                // A datatype's callbacks must not run beside those of another thread.
+                let _held = (*$worker).hold_quietly();
                 match $crate::datatype::other($param, $addr, $count, $receiving) {
                     Ok($buffer) => $body,
                     Err(error) => $refuse($crate::status::of(&error)),

@@ -81,7 +81,9 @@ unsafe fn put_list(
         let buffer = Buffer::from_raw(*buffers.add(at), *lengths.add(at));
         match transfer(held, ep, buffer, (*addrs.add(at), *rkeys.add(at)), true) {
             // Earlier elements may still have their buffers, so the flush reports it.
-            Op::Done(done) if pending => held.state().refused |= done.error().is_some(),
+            Op::Done(done) if pending => {
+                held.state().refused.extend(done.error().and(done.endpoint()))
+            }
             Op::Done(done) => _ = done.ok()?,
             op => pending = request::detach(held, op, Kind::Detached, 0) == UCS_INPROGRESS,
         }
@@ -157,7 +159,7 @@ export!(
                 Err(error) => StatusPtr::of(status::of(&error)),
             };
         }
-        with_buffer!(param, addr, count, false, StatusPtr::of, |buffer| {
+        with_buffer!((*ep).worker, param, addr, count, false, StatusPtr::of, |buffer| {
             let mut held = (*(*ep).worker).hold();
             let op = transfer(&mut held, ep, buffer, (remote_addr, rkey), true);
             request::of_send(&mut held, op, param, Kind::Send, 0)
@@ -172,7 +174,7 @@ export!(
         rkey: *const Rkey,
         param: Param,
     ) -> StatusPtr {
-        with_buffer!(param, addr, count, true, StatusPtr::of, |buffer| {
+        with_buffer!((*ep).worker, param, addr, count, true, StatusPtr::of, |buffer| {
             let mut held = (*(*ep).worker).hold();
             let op = transfer(&mut held, ep, buffer, (remote_addr, rkey), false);
             request::of_send(&mut held, op, param, Kind::Get, datatype::is_generic(param).into())

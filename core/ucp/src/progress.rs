@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 /// The most callbacks in one call, since each may start an operation that is complete already.
 const MOST_EVENTS: u32 = 4096;
 /// Callers spin on progress. After this many idle calls, some 30 us, other threads get a turn: with
-/// more processes than cores, one of them may be the peer.
+/// more processes than cores, one of them may be the peer. The calls need not be in a row, as two
+/// ranks that try for a lock keep each other busy while its holder waits for a core.
 const POLLS_PER_YIELD: u32 = 2048;
 /// How long a worker that is being destroyed waits for peers to acknowledge its graceful closes.
 const LINGER: Duration = Duration::from_secs(2);
@@ -24,8 +25,8 @@ unsafe fn progress(worker: &UcpWorker) -> u32 {
     let mut count = u32::from(held.state().worker.poll());
     while count < MOST_EVENTS {
         let inner = &mut held.state().worker;
-        if let Some((_, tail, done)) = inner.engine().report_next() {
-            request::complete_at(&mut held, tail, done);
+        if let Some((tail, done)) = inner.engine().report_next() {
+            request::complete(&mut held, tail, done);
         } else if inner.may_have_news() {
             if !active::deliver_next(&mut held) {
                 on_connection(&mut held);
@@ -35,11 +36,13 @@ unsafe fn progress(worker: &UcpWorker) -> u32 {
         }
         count += 1;
     }
-    let idle = &mut held.state().idle_polls;
-    *idle = if count == 0 { idle.wrapping_add(1) } else { 0 };
-    if *idle % POLLS_PER_YIELD == POLLS_PER_YIELD - 1 {
-        drop(held);
-        std::thread::yield_now();
+    if count == 0 {
+        let idle = &mut held.state().idle_polls;
+        *idle = idle.wrapping_add(1);
+        if idle.is_multiple_of(POLLS_PER_YIELD) {
+            drop(held);
+            std::thread::yield_now();
+        }
     }
     count
 }
@@ -90,7 +93,7 @@ pub unsafe fn linger(state: &mut State) {
     while state.closing > 0 {
         let Some(left) = give_up.checked_duration_since(Instant::now()) else { return };
         match state.worker.engine().report_next() {
-            Some((_, tail, done)) => state.closing -= usize::from(request::is_closing(tail, &done)),
+            Some((tail, done)) => state.closing -= usize::from(request::is_closing(tail, &done)),
             None => state.worker.wait_for_completion(left),
         }
     }

@@ -21,7 +21,7 @@ unsafe fn is_behind(ep: *const Ep, worker: &mut Worker) -> bool {
 
 export!(
     fn ucp_stream_send_nbx(ep: *const Ep, addr: *mut u8, count: usize, param: Param) -> StatusPtr {
-        with_buffer!(param, addr, count, false, StatusPtr::of, |buffer| {
+        with_buffer!((*ep).worker, param, addr, count, false, StatusPtr::of, |buffer| {
             let mut held = (*(*ep).worker).hold();
             let state = held.state();
             state.tally.send(buffer.len());
@@ -48,7 +48,7 @@ export!(
         }
         let must_be_here = (*param).op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL != 0;
         let unread = if must_be_here { unread() } else { usize::MAX };
-        with_buffer!(param, addr, count, true, StatusPtr::of, |buffer| {
+        with_buffer!((*ep).worker, param, addr, count, true, StatusPtr::of, |buffer| {
             let needed = if all { buffer.len() } else { buffer.len().min(1) };
             if unread < needed || must_be_here && is_behind {
                 return StatusPtr::of(UCS_ERR_NO_RESOURCE);
@@ -87,7 +87,7 @@ export!(
         if is_behind(ep, worker) {
             return StatusPtr::of(UCS_OK);
         }
-        let len = match worker.engine().unread((*ep).source) {
+        let len = match worker.engine().unread_piece((*ep).source) {
             Ok(0) => return StatusPtr::of(UCS_OK),
             Ok(len) => len.min(MOST_DATA),
             Err(error) => return StatusPtr::of(status::of(&error)),

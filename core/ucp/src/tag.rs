@@ -38,7 +38,7 @@ unsafe fn send(
     param: Param,
     sync: bool,
 ) -> StatusPtr {
-    with_buffer!(param, addr, count, false, StatusPtr::of, |buffer| {
+    with_buffer!((*ep).worker, param, addr, count, false, StatusPtr::of, |buffer| {
         if request::is_too_long_to_hurry(param, if sync { usize::MAX } else { buffer.len() }) {
             return StatusPtr::of(UCS_ERR_NO_RESOURCE);
         }
@@ -105,7 +105,7 @@ unsafe fn receive(
     param: Param,
 ) -> StatusPtr {
     let refuse = move |status| request::refuse_receive(worker, param, status);
-    with_buffer!(param, addr, count, true, refuse, |buffer| {
+    with_buffer!(worker, param, addr, count, true, refuse, |buffer| {
         let mut held = (*worker).hold();
         let op = held.state().worker.tag_recv(Filter::masked(tag, mask), buffer);
         received(&mut held, op, param)
@@ -184,7 +184,7 @@ export!(
         let Some(message) = Message::from_bits(message.addr() as u64) else {
             return refuse(UCS_ERR_INVALID_PARAM);
         };
-        with_buffer!(param, addr, count, true, refuse, |buffer| {
+        with_buffer!(worker, param, addr, count, true, refuse, |buffer| {
             let mut held = (*worker).hold();
             let op = held.state().worker.fetch(message, buffer);
             received(&mut held, op, param)

@@ -11,11 +11,11 @@ use crate::status::attempt;
 use crate::wakeup::Wakeup;
 use crate::{progress, request, text};
 use libc::{FILE, c_void};
-use plait::{Address, Result, Worker};
+use plait::{Address, Endpoint, Result, Worker};
 use plait_base::error;
 use plait_base::os::Lineage;
 use std::cell::{Cell, UnsafeCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 pub struct UcpWorker {
     pub lineage: Lineage,
@@ -43,11 +43,11 @@ pub struct State {
     pub initialised: Vec<*mut c_void>,
     /// Graceful closes that go on after their requests have completed.
     pub closing: usize,
-    /// A refusal of an operation with no request, for the next flush to report.
-    pub refused: bool,
+    /// The endpoints whose next flush is to report a refusal that nobody else could be told of.
+    pub refused: HashSet<Endpoint>,
     /// It has sent itself a message that had to wait for its receive.
     pub awaits_itself: bool,
-    /// Calls of progress in a row that found nothing.
+    /// Calls of progress that found nothing.
     pub idle_polls: u32,
     pub tally: Tally,
 }
@@ -158,7 +158,7 @@ unsafe fn create(
         descriptors: Descriptors::new(alignment)?,
         initialised: Vec::new(),
         closing: 0,
-        refused: false,
+        refused: HashSet::new(),
         awaits_itself: false,
         idle_polls: 0,
         tally: Tally::default(),

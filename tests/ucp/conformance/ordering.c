@@ -79,3 +79,36 @@ PLAIT_TEST(a_worker_that_is_destroyed_leaves_its_receives_alone)
     stop_serving();
     CHECK(!memcmp(in, zeros(8), 8));
 }
+
+/* ucx_perftest throws away what a piece has beyond the send that it waits for. */
+TEST(a_piece_of_a_stream_never_spans_two_sends)
+{
+    pair();
+    for (int count = 0; count < 3; count++) DONE(ucp_stream_send_nbx(a.ep, pattern(100), 100, PLAIN));
+    settle();
+    for (int count = 0; count < 3; count++) {
+        size_t length;
+        void *data;
+        UNTIL((data = ucp_stream_recv_data_nb(b.ep, &length)));
+        SAME(length, 100);
+        ucp_stream_data_release(b.ep, data);
+    }
+}
+
+PLAIT_TEST(a_refusal_that_nobody_waits_for_fails_the_flush_of_its_own_endpoint)
+{
+    pair();
+    ucp_mem_h handle;
+    unsigned char *bytes = zeros(8);
+    ucp_rkey_h key = offer(bytes, 8, &handle);
+    OK(ucp_mem_unmap(b.context, handle));
+    ucp_ep_h other = connect_to(a.worker, b.worker);
+    ucp_request_free(ucp_get_nbx(a.ep, zeros(8), 8, (uintptr_t)bytes, key, PLAIN));
+    exchange(a.ep, b.worker, 8);
+    settle();
+    DONE(ucp_ep_flush_nbx(other, PLAIN));
+    SAME(finish(ucp_ep_flush_nbx(a.ep, PLAIN)), UCS_ERR_INVALID_ADDR);
+    DONE(ucp_worker_flush_nbx(a.worker, PLAIN));
+    DONE(ucp_ep_close_nbx(other, PLAIN));
+    ucp_rkey_destroy(key);
+}

@@ -19,12 +19,7 @@ impl Worker {
         self.driver.poll()
     }
 
-    /// Whether [`next_event`](Self::next_event) has one.
-    pub fn has_events(&mut self) -> bool {
-        self.driver.has_events()
-    }
-
-    /// Whether it may have one that is no completion.
+    /// Whether [`next_event`](Self::next_event) may have one that is no completion.
     #[inline(always)]
     pub fn may_have_news(&self) -> bool {
         self.driver.engine.may_have_notices() || self.driver.wireup.has_events()

@@ -21,10 +21,10 @@ impl Engine {
     /// The next request that is complete, with its tail and its completion. The request stays until
     /// it is [discarded](Self::discard).
     #[inline(always)]
-    pub fn report_next(&mut self) -> Option<(RequestId, *mut u8, Completion)> {
+    pub fn report_next(&mut self) -> Option<(*mut u8, Completion)> {
         let requests = &mut self.shared.requests;
         let (slot, completion) = requests.report_next()?;
-        Some((requests.id(slot), requests.tail(slot), completion))
+        Some((requests.tail(slot), completion))
     }
 
     /// As [`report_next`](Self::report_next), for one request if it is complete and not reported.
@@ -69,15 +69,6 @@ impl Engine {
     pub fn is_filling(&self, id: RequestId) -> bool {
         let requests = &self.shared.requests;
         requests.slot(id).is_ok_and(|slot| requests[slot].state == State::Filling)
-    }
-
-    /// Whether cancelling a request would leave some of its bytes sent.
-    pub fn has_begun(&self, id: RequestId) -> bool {
-        self.shared.requests.slot(id).is_ok_and(|slot| {
-            let request = &self.shared.requests[slot];
-            let in_pieces = [State::Accessing, State::Queued(crate::wire::Flow::Stream)];
-            in_pieces.contains(&request.state) && request.len > 0
-        })
     }
 
     /// Receives bytes that the front end holds, as if they were a message.
@@ -126,6 +117,12 @@ impl Engine {
             let why = error!(PeerLost, "the peer closed the endpoint and has gone");
             self.shared.notices.push_back(Pending::Failed(endpoint, why));
         }
+    }
+
+    /// As [`unread`](Self::unread), up to the end of a send or sooner.
+    pub fn unread_piece(&mut self, from: Endpoint) -> Result<usize> {
+        self.unread(from)?;
+        Ok(held(&mut self.peers, from)?.inbox.unread.seams.first())
     }
 
     /// Gives notice again that an endpoint has failed, if it has.

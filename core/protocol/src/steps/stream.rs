@@ -3,6 +3,7 @@
 use super::pump;
 use crate::peer::Peer;
 use crate::request::{Request, State};
+use crate::seams::Seams;
 use crate::shared::Shared;
 use crate::spare::Spare;
 use crate::wire::{Flow, Packet};
@@ -25,6 +26,7 @@ pub struct Unread {
     len: usize,
     /// How many of the first bytes were read before, and so hold no credit.
     repeated: usize,
+    pub seams: Seams,
     /// Nobody will read any more, so bytes are dropped as they come.
     is_unwanted: bool,
 }
@@ -42,6 +44,7 @@ impl Unread {
         self.len += bytes.len();
         self.repeated += bytes.len();
         self.pieces.push_front(bytes);
+        self.seams.join(self.len);
     }
 
     /// The credit that the `taken` bytes which were just read held.
@@ -53,6 +56,9 @@ impl Unread {
 
     unsafe fn append(&mut self, spare: &mut Spare, mut bytes: Bytes) {
         self.len += bytes.len;
+        if bytes.len > 0 {
+            self.seams.push(bytes.len);
+        }
         while bytes.len > 0 {
             let Some(last) = self.pieces.back_mut().filter(|last| last.len() < last.capacity())
             else {
@@ -78,6 +84,7 @@ impl Unread {
                 spare.give(self.pieces.pop_front().unwrap_or_default());
             }
         }
+        self.seams.pass(before - self.len);
         before - self.len
     }
 }

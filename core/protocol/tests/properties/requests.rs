@@ -27,8 +27,8 @@ fn a_tail_never_moves_and_keeps_its_content() {
             } else {
                 let (request, addr) = live.swap_remove(rng.below(live.len()));
                 engine.cancel(request).unwrap();
-                let (reported, tail, _) = engine.report_next().unwrap();
-                assert_eq!((reported, tail, engine.tail(request)), (request, addr, Ok(addr)));
+                let (tail, _) = engine.report_next().unwrap();
+                assert_eq!((tail, engine.tail(request)), (addr, Ok(addr)));
                 engine.discard(request);
                 assert_eq!(engine.tail(request).unwrap_err().kind(), ErrorKind::InvalidInput);
             }

@@ -104,7 +104,7 @@ unsafe fn close_by_force(held: &mut Held<'_>, ep: *mut Ep, param: Param) -> Stat
     let request = request::of_send(held, op, param, Kind::Send, 0);
     for id in finished {
         if let Some((tail, done)) = held.state().worker.engine().report(id) {
-            request::complete(held, id, tail, done);
+            request::complete(held, tail, done);
         }
     }
     request

@@ -1,14 +1,18 @@
 //! Requests. A handle points just past a [`Header`]: in the tail of an engine request, where the
 //! program's own bytes follow, or in memory that the program gave.
 
+mod calls;
+
+pub use calls::*;
+
 use crate::abi::*;
 use crate::status::{self, StatusPtr};
-use crate::worker::{Held, State, UcpWorker};
-use crate::{active, datatype, endpoint, text};
+use crate::worker::{Held, UcpWorker};
+use crate::{active, datatype, endpoint};
 use libc::c_void;
-use plait::{Completion, Error, ErrorKind, Op, RequestId};
+use plait::{Completion, Endpoint, Error, ErrorKind, Op, RequestId};
 use std::sync::atomic::AtomicI8;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Release;
 use std::{mem, ptr};
 
 /// The longest description of a request.
@@ -100,8 +104,9 @@ struct Outcome {
 #[inline(always)]
 unsafe fn settle(held: &mut Held<'_>, done: Completion, kind: Kind, extra: u64) -> Outcome {
     let info = ucp_tag_recv_info_t { sender_tag: done.tag(), length: done.message_len() };
+    let endpoint = done.endpoint();
     let (error, buffer) = done.into_parts();
-    let status = error.map_or(UCS_OK, |error| failure(held.state(), error, kind));
+    let status = error.map_or(UCS_OK, |error| failure(error, kind));
     let status = match kind {
         // Such are sends and plain receives. A jump by kind would cost them more than this test.
         _ if extra == 0 && (kind as u8) <= Kind::DataRecv as u8 => status,
@@ -118,17 +123,29 @@ unsafe fn settle(held: &mut Held<'_>, done: Completion, kind: Kind, extra: u64) 
             }
             status
         }
-        _ => settle_rare(held, status, kind, extra),
+        _ => settle_rare(held, status, kind, extra, endpoint),
     };
     Outcome { status, info }
 }
 
 #[inline(never)]
-unsafe fn settle_rare(held: &mut Held<'_>, status: Status, kind: Kind, extra: u64) -> Status {
-    match kind {
-        Kind::Flush if status == UCS_OK && mem::take(&mut held.state().refused) => {
-            return UCS_ERR_INVALID_ADDR;
+unsafe fn settle_rare(
+    held: &mut Held<'_>,
+    status: Status,
+    kind: Kind,
+    extra: u64,
+    endpoint: Option<Endpoint>,
+) -> Status {
+    let refused = &mut held.state().refused;
+    let was_refused = match (kind, endpoint) {
+        (Kind::Flush, None) => !mem::take(refused).is_empty(),
+        (Kind::Flush | Kind::Close | Kind::LenientClose, Some(endpoint)) => {
+            refused.remove(&endpoint)
         }
+        _ => false,
+    };
+    let status = if was_refused && status == UCS_OK { UCS_ERR_INVALID_ADDR } else { status };
+    match kind {
         Kind::Close | Kind::LenientClose => endpoint::finish_close(held, extra),
         Kind::Closing => held.state().closing -= 1,
         Kind::AmFetch => active::fetched(held, extra, status),
@@ -138,7 +155,7 @@ unsafe fn settle_rare(held: &mut Held<'_>, status: Status, kind: Kind, extra: u6
 }
 
 #[cold]
-fn failure(state: &mut State, error: Error, kind: Kind) -> Status {
+fn failure(error: Error, kind: Kind) -> Status {
     match (kind, error.kind()) {
         // In UCX a handler may drop a message, and its sender sees success.
         (Kind::AmSend, _) if error == plait_protocol::declined() => UCS_OK,
@@ -147,10 +164,7 @@ fn failure(state: &mut State, error: Error, kind: Kind) -> Status {
         (Kind::TagRecv | Kind::DataRecv, _) if error == plait_protocol::closed() => {
             UCS_ERR_CANCELED
         }
-        _ => {
-            state.refused |= kind == Kind::Detached && error.kind() == ErrorKind::AccessDenied;
-            status::of(&error)
-        }
+        _ => status::of(&error),
     }
 }
 
@@ -238,21 +252,29 @@ unsafe fn publish(header: *mut Header, Outcome { status, info }: Outcome) {
 
 /// Completes the request of an engine request that has been reported.
 #[inline(always)]
-pub unsafe fn complete(held: &mut Held<'_>, _id: RequestId, tail: *mut u8, done: Completion) {
-    complete_at(held, tail, done);
-}
-
-#[inline(always)]
-pub unsafe fn complete_at(held: &mut Held<'_>, tail: *mut u8, done: Completion) {
+pub unsafe fn complete(held: &mut Held<'_>, tail: *mut u8, done: Completion) {
     let header: *mut Header = match done.user_data() {
         0 => tail.cast(),
         external => ptr::with_exposed_provenance_mut(external as usize),
     };
+    let endpoint = done.endpoint();
     let outcome = settle(held, done, (*header).kind, (*header).extra);
+    if outcome.status == UCS_ERR_INVALID_ADDR && header == tail.cast() {
+        keep_refusal(held, header, endpoint);
+    }
     let released = (*header).released;
     publish(header, outcome);
     if released {
         held.state().worker.engine().discard_at(tail);
+    }
+}
+
+/// Leaves a refusal to the next flush, if the program has let go of the operation.
+#[cold]
+unsafe fn keep_refusal(held: &mut Held<'_>, header: *const Header, endpoint: Option<Endpoint>) {
+    let is_close = matches!((*header).kind, Kind::Close | Kind::LenientClose | Kind::Closing);
+    if (*header).released && (*header).callback.is_null() && !is_close {
+        held.state().refused.extend(endpoint);
     }
 }
 
@@ -405,82 +427,3 @@ pub unsafe fn detach(held: &mut Held<'_>, op: Op, kind: Kind, extra: u64) -> Sta
         }
     }
 }
-
-/// Gives a request back: now, or when it completes.
-#[inline(always)]
-unsafe fn release(request: *mut c_void, silently: bool) {
-    if StatusPtr(request).status() != UCS_INPROGRESS {
-        return;
-    }
-    let header = header(request);
-    let mut held = (*(*header).worker).hold_quietly();
-    if (*header).status.load(Acquire) == UCS_INPROGRESS {
-        (*header).released = true;
-        if silently {
-            (*header).callback = ptr::null();
-        }
-    } else if !(*header).released {
-        // A header in the program's own memory is always released.
-        held.state().worker.engine().discard_at(header.cast());
-    }
-}
-
-export!(
-    fn ucp_request_check_status(request: *mut c_void) -> Status {
-        (*header(request)).status.load(Acquire)
-    }
-
-    fn ucp_tag_recv_request_test(request: *mut c_void, info: *mut ucp_tag_recv_info_t) -> Status {
-        let status = (*header(request)).status.load(Acquire);
-        if status != UCS_INPROGRESS && (*header(request)).kind == Kind::TagRecv && !info.is_null() {
-            info.write((*header(request)).info);
-        }
-        status
-    }
-
-    fn ucp_stream_recv_request_test(request: *mut c_void, length: *mut usize) -> Status {
-        let status = (*header(request)).status.load(Acquire);
-        if status != UCS_INPROGRESS && !length.is_null() {
-            length.write((*header(request)).info.length);
-        }
-        status
-    }
-
-    fn ucp_request_query(request: *mut c_void, attr: *mut ucp_request_attr_t) -> Status {
-        answer!(attr.status if UCP_REQUEST_ATTR_FIELD_STATUS => ucp_request_check_status(request));
-        answer!(attr.mem_type if UCP_REQUEST_ATTR_FIELD_MEM_TYPE => UCS_MEMORY_TYPE_HOST);
-        if let Some(out) = given!(attr.debug_string if UCP_REQUEST_ATTR_FIELD_INFO_STRING) {
-            let Some(room) =
-                given!(attr.debug_string_size if UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE)
-            else {
-                return UCS_ERR_INVALID_PARAM;
-            };
-            text::copy(&format!("{:?}, by plait", (*header(request)).kind), out, room);
-        }
-        UCS_OK
-    }
-
-    /// Only a tagged receive that has not matched can be cancelled.
-    fn ucp_request_cancel(worker: *const UcpWorker, request: *mut c_void) {
-        if StatusPtr(request).status() != UCS_INPROGRESS {
-            return;
-        }
-        let (mut held, header) = ((*worker).hold(), header(request));
-        let waits =
-            (*header).kind == Kind::TagRecv && (*header).status.load(Acquire) == UCS_INPROGRESS;
-        if let Some(id) = (*header).id.filter(|_| waits)
-            && held.state().worker.cancel(id).is_ok()
-            && let Some((tail, done)) = held.state().worker.engine().report(id)
-        {
-            complete(&mut held, id, tail, done);
-        }
-    }
-
-    fn ucp_request_free(request: *mut c_void) {
-        release(request, true);
-    }
-
-    fn ucp_request_release(request: *mut c_void) {
-        release(request, false);
-    }
-);
