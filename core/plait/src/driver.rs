@@ -15,6 +15,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 const LOOK_PERIOD_NS: u64 = 40_000;
 /// A wait reads the clock after this much effort, so that a quick answer is not kept waiting.
 const CHECK_PERIOD_NS: u64 = 1_500;
+/// Polls that find nothing read it this often, which adds 2 ns to each.
+const IDLE_POLLS_PER_CHECK: u32 = 16;
 /// A program that spins on mapped memory serves its peers every few microseconds.
 const CALLS_PER_PROGRESS: u32 = 256;
 /// How long a dropped worker waits for a peer that is in the middle of writing to its memory.
@@ -51,6 +53,8 @@ pub(crate) struct Driver {
     spin: Spin,
     /// The effort, and the coarse time, at the last look for wake-ups.
     looked: (u64, Nanos),
+    /// Idle polls since the clock was read for them, and the time of the last look that they caused.
+    idle: (u32, Nanos),
     /// Calls of `progress_if_due` since it was due.
     unserved: u32,
 }
@@ -71,22 +75,40 @@ impl Driver {
             waker,
             spin,
             looked: (0, 0),
-            unserved: 0,
+            idle: (0, 0), unserved: 0,
         })
     }
 
     /// Returns whether anything moved.
     #[inline(never)]
     pub fn progress(&mut self) -> bool {
-        self.look_if_late();
-        self.round(false)
+        self.poll()
     }
 
     /// As [`progress`](Self::progress), inlined for a caller that spins on it.
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
         self.look_if_late();
-        self.round(false)
+        let moved = self.round(false);
+        if !moved && self.engine.has_parked() {
+            self.idle.0 += 1;
+            if self.idle.0 == IDLE_POLLS_PER_CHECK {
+                self.look_if_slow();
+            }
+        }
+        moved
+    }
+
+    /// Effort leaves out what a caller does between its polls, such as yielding the core. Without
+    /// this, a message on a parked lane could wait for the next tick.
+    #[inline(never)]
+    fn look_if_slow(&mut self) {
+        let now = clock::now();
+        self.idle.0 = 0;
+        if now - self.idle.1 >= LOOK_PERIOD_NS {
+            self.idle.1 = now;
+            self.look(Some(0));
+        }
     }
 
     /// Polls until something moves, for a microsecond or two. Returns whether anything did.

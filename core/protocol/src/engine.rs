@@ -175,6 +175,12 @@ impl Engine {
         (!self.shared.schedule.hot.is_empty()).then_some(self.shared.schedule.effort)
     }
 
+    /// Whether some endpoint is not being polled.
+    #[inline]
+    pub fn has_parked(&self) -> bool {
+        self.peers.len() > self.shared.schedule.hot.len()
+    }
+
     /// How much of the eager budget is granted.
     pub fn budget_granted(&self) -> usize {
         self.shared.budget.granted()

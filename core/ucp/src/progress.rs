@@ -5,6 +5,7 @@ use crate::status::StatusPtr;
 use crate::worker::{Held, State, UcpWorker};
 use crate::{active, endpoint, listener, request, status};
 use plait::Event;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// The most callbacks in one call, since each may start an operation that is complete already.
@@ -13,6 +14,10 @@ const MOST_EVENTS: u32 = 4096;
 /// more processes than cores, one of them may be the peer. The calls need not be in a row, as two
 /// ranks that try for a lock keep each other busy while its holder waits for a core.
 const POLLS_PER_YIELD: u32 = 2048;
+/// The same while yields go to a thread that soon yields back.
+const CROWDED_POLLS_PER_YIELD: u32 = 16;
+/// A yield that is quicker ran nothing else. One that is slower went to a thread that computes.
+const ANOTHER_POLLER: Range<Duration> = Duration::from_micros(2)..Duration::from_micros(500);
 /// How long a worker that is being destroyed waits for peers to acknowledge its graceful closes.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -37,14 +42,23 @@ unsafe fn progress(worker: &UcpWorker) -> u32 {
         count += 1;
     }
     if count == 0 {
-        let idle = &mut held.state().idle_polls;
-        *idle = idle.wrapping_add(1);
-        if idle.is_multiple_of(POLLS_PER_YIELD) {
+        let left = &mut held.state().polls_to_yield;
+        *left = left.saturating_sub(1);
+        if *left == 0 {
             drop(held);
-            std::thread::yield_now();
+            give_way(worker);
         }
     }
     count
+}
+
+#[inline(never)]
+fn give_way(worker: &UcpWorker) {
+    let start = Instant::now();
+    std::thread::yield_now();
+    let is_crowded = ANOTHER_POLLER.contains(&start.elapsed());
+    worker.hold_quietly().state().polls_to_yield =
+        if is_crowded { CROWDED_POLLS_PER_YIELD } else { POLLS_PER_YIELD };
 }
 
 /// Handles the next event, if there is one. It is no completion and no active message.

@@ -47,8 +47,8 @@ pub struct State {
     pub refused: HashSet<Endpoint>,
     /// It has sent itself a message that had to wait for its receive.
     pub awaits_itself: bool,
-    /// Calls of progress that found nothing.
-    pub idle_polls: u32,
+    /// How many more calls of progress may find nothing before one yields the core.
+    pub polls_to_yield: u32,
     pub tally: Tally,
 }
 
@@ -160,7 +160,7 @@ unsafe fn create(
         closing: 0,
         refused: HashSet::new(),
         awaits_itself: false,
-        idle_polls: 0,
+        polls_to_yield: 0,
         tally: Tally::default(),
     };
     let worker = Box::into_raw(Box::new(UcpWorker {
