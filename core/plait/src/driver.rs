@@ -19,6 +19,8 @@ const CHECK_PERIOD_NS: u64 = 1_500;
 const IDLE_POLLS_PER_CHECK: u32 = 16;
 /// A program that spins on mapped memory serves its peers every few microseconds.
 const CALLS_PER_PROGRESS: u32 = 256;
+/// After this many of its calls within a tick, only one in as many reads the clock.
+const EXACT_CALLS: u32 = 16;
 /// How long a dropped worker waits for a peer that is in the middle of writing to its memory.
 const WRITER_PATIENCE_NS: Nanos = 1_000_000_000;
 
@@ -57,6 +59,9 @@ pub(crate) struct Driver {
     idle: (u32, Nanos),
     /// Calls of `progress_if_due` since it was due.
     unserved: u32,
+    /// Something moved in a call that is not for progress. That may be a message which is no event,
+    /// so the next progress must say so, and there is no sleep before.
+    pub unseen: bool,
 }
 
 impl Driver {
@@ -75,7 +80,9 @@ impl Driver {
             waker,
             spin,
             looked: (0, 0),
-            idle: (0, 0), unserved: 0,
+            idle: (0, 0),
+            unserved: 0,
+            unseen: false,
         })
     }
 
@@ -89,14 +96,22 @@ impl Driver {
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
         self.look_if_late();
-        let moved = self.round(false);
-        if !moved && self.engine.has_parked() {
+        if self.round(false) {
+            return true;
+        }
+        if self.engine.has_parked() {
             self.idle.0 += 1;
             if self.idle.0 == IDLE_POLLS_PER_CHECK {
                 self.look_if_slow();
             }
         }
-        moved
+        self.unseen && std::mem::take(&mut self.unseen)
+    }
+
+    /// Makes progress that the program did not ask for.
+    #[inline(never)]
+    pub fn progress_aside(&mut self) {
+        self.unseen = self.progress() || self.unseen;
     }
 
     /// Effort leaves out what a caller does between its polls, such as yielding the core. Without
@@ -117,19 +132,27 @@ impl Driver {
         let end = self.engine.effort().unwrap_or(0) + CHECK_PERIOD_NS;
         while !self.round(true) {
             if self.engine.effort().is_none_or(|effort| effort >= end) {
-                return false;
+                return std::mem::take(&mut self.unseen);
             }
         }
         true
     }
 
     /// Makes progress at each tick of the clock, and after many calls, for a caller that needs none.
+    /// One that calls often reads the clock only now and then, unless it wants to be `exact`.
     #[inline(always)]
-    pub fn progress_if_due(&mut self) {
+    pub fn progress_if_due(&mut self, exact: bool) {
         self.unserved += 1;
+        if exact || self.unserved < EXACT_CALLS || self.unserved.is_multiple_of(EXACT_CALLS) {
+            self.check_if_due();
+        }
+    }
+
+    #[inline(never)]
+    fn check_if_due(&mut self) {
         if self.unserved >= CALLS_PER_PROGRESS || clock::coarse() != self.looked.1 {
             self.unserved = 0;
-            self.progress();
+            self.progress_aside();
         }
     }
 
@@ -226,7 +249,7 @@ impl Driver {
     pub fn park(&mut self, until: Option<Nanos>) -> bool {
         // Whatever comes next must look at once, even if a send has made some lane hot by then.
         self.look_soon();
-        if self.exchange() || !self.engine.park() {
+        if self.unseen || self.exchange() || !self.engine.park() {
             return false;
         }
         self.port.set_alarm(self.engine.next_deadline().into_iter().chain(until).min());
@@ -245,7 +268,7 @@ impl Driver {
         until: Option<Nanos>,
         mut ready: impl FnMut(&mut Self) -> Option<T>,
     ) -> Option<T> {
-        let (mut idle_since, mut moved) = (None, false);
+        let (mut idle_since, mut moved) = (None, std::mem::take(&mut self.unseen));
         self.look_if_late();
         loop {
             let check_at = self.engine.effort().unwrap_or(0) + CHECK_PERIOD_NS;

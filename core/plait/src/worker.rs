@@ -18,7 +18,8 @@ use std::time::Duration;
 /// One progress engine, with its endpoints and pending operations. One thread uses it at a time.
 ///
 /// No call blocks but the waits and the lookup of a host name. Pending operations move only while
-/// the worker is asked for [`progress`](Self::progress) or waits.
+/// the worker is asked for [`progress`](Self::progress) or waits, and at times when it starts a get,
+/// a fetching atomic or a flush.
 ///
 /// Dropping a worker closes its endpoints by force and drops the buffers of pending operations,
 /// after waiting for any peer that is in the middle of copying into one.
@@ -146,7 +147,7 @@ impl Worker {
     ///
     /// If the peer refused a put or an atomic since the last flush, this fails with the first reason.
     pub fn flush(&mut self, endpoint: Endpoint) -> Op {
-        self.keep_up();
+        self.keep_up(true);
         self.on_endpoint(endpoint, |driver| driver.engine.flush(endpoint))
     }
 

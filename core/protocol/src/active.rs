@@ -48,8 +48,8 @@ impl Arrival {
 
 /// An active message, lent in place.
 ///
-/// Unless it is [kept](Self::keep), it is gone when the worker is next asked for progress or an
-/// event; a payload that waits at the sender is then declined.
+/// Unless it is [kept](Self::keep), it is gone when the worker next makes progress or is asked for
+/// an event; a payload that waits at the sender is then declined.
 pub struct ActiveMessage<'a> {
     pub(crate) arrival: &'a mut Arrival,
     pub(crate) messages: &'a mut Messages,

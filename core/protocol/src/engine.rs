@@ -350,12 +350,13 @@ impl Engine {
         self.take(id).ok()?
     }
 
-    /// Cancels every receive and get that has yet to be given its bytes.
+    /// Cancels every get, and every receive that has no message yet.
     pub fn cancel_receives(&mut self) {
         let waiting = self.shared.requests.slots_where(|it| {
             matches!(it.state, State::Posted | State::Reading { .. } | State::Asking)
         });
-        for slot in waiting {
+        let gets = self.peers.values_mut().flat_map(|peer| peer.origin.queued_gets());
+        for slot in waiting.into_iter().chain(gets).collect::<Vec<_>>() {
             _ = self.cancel(self.shared.requests.id(slot));
         }
     }

@@ -143,6 +143,13 @@ impl Origin {
         (from..self.awaited.len()).find(|&at| self.awaited[at].slot == Some(slot))
     }
 
+    pub fn queued_gets(&self) -> impl Iterator<Item = Slot> {
+        self.queue.iter().filter_map(|it| match it.step {
+            Step::Access { slot, verb: Verb::Get, .. } => Some(slot),
+            _ => None,
+        })
+    }
+
     /// Takes out every request. Answers that are still to come will be dropped.
     pub fn take_requests(&mut self) -> Vec<Slot> {
         self.queued_fences = 0;

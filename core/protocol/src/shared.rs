@@ -47,6 +47,8 @@ pub struct Shared {
     pub fences: u64,
     /// The place of the last one among the operations. Zero before the first.
     pub fenced_at: u64,
+    /// The front end keeps deadlines that the engine does not know.
+    pub has_own_deadlines: bool,
     pub clock: Box<dyn Fn() -> Nanos>,
     pub cancel_grace: Nanos,
     order: u64,
@@ -72,6 +74,7 @@ impl Shared {
             visitor: Visitor::new(regions, seed),
             fences: 0,
             fenced_at: 0,
+            has_own_deadlines: false,
             clock,
             cancel_grace: clock::nanos(values.cancel_grace),
             order: 0,
@@ -83,6 +86,12 @@ impl Shared {
     pub fn next_order(&mut self) -> u64 {
         self.order += 1;
         self.order
+    }
+
+    /// Whether frames that have arrived may wait for the next round. A deadline might beat them.
+    #[inline(always)]
+    pub fn may_pause(&self) -> bool {
+        !self.requests.has_deadlines() && !self.has_own_deadlines
     }
 
     /// Readies a peer for an operation: it is connected if need be, and polled.

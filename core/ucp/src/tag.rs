@@ -62,7 +62,7 @@ unsafe fn send(
 #[cold]
 fn settle_own(worker: &mut Worker) {
     const STEPS: usize = 4;
-    _ = (0..STEPS).all(|_| worker.progress());
+    (0..STEPS).for_each(|_| worker.progress_aside());
 }
 
 #[inline(always)]

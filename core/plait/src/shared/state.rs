@@ -49,6 +49,7 @@ impl State {
     pub fn advance(&mut self, waiting: bool) -> bool {
         tags::reorder(self);
         let driver = &mut self.worker.driver;
+        driver.engine.note_deadlines(self.slots.next_deadline().is_some());
         let moved = if waiting { driver.poll_briefly() } else { driver.progress() };
         self.dispatch();
         tags::reorder(self);
@@ -79,9 +80,10 @@ impl State {
     /// Whether the worker's descriptor will tell of all that can happen next.
     #[inline]
     fn is_at_rest(&self) -> bool {
-        let Driver { engine, port, .. } = &*self.worker.driver;
+        let Driver { engine, port, unseen, .. } = &*self.worker.driver;
         let is_covered = |deadline| port.alarm().is_some_and(|alarm| alarm <= deadline);
         engine.is_at_rest()
+            && !unseen
             && !port.has_news()
             && !self.tags.is_disordered()
             && engine.next_deadline().is_none_or(is_covered)

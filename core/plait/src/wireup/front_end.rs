@@ -22,12 +22,12 @@ impl Worker {
     /// peer has closed gracefully, and it makes progress to learn of either end.
     pub fn connect_worker_afresh(&mut self, address: &Address) -> Result<Endpoint> {
         self.lineage.check()?;
-        let Driver { wireup, port, engine, .. } = &mut *self.driver;
+        let Driver { wireup, port, engine, unseen, .. } = &mut *self.driver;
         wireup.exchange(port, engine);
         let pairs = wireup.pairs.get(&address.worker_id());
         if let Some(joined) = pairs.and_then(|pairs| pairs.next_joined()) {
             engine.wake(joined);
-            _ = (0..MOST_BATCHES).all(|_| engine.progress());
+            *unseen |= (0..MOST_BATCHES).take_while(|_| engine.progress()).count() > 0;
         }
         Ok(wireup.pair(port, engine, address, |engine, joined| engine.unread(joined).is_ok()))
     }

@@ -19,6 +19,11 @@ impl Worker {
         self.driver.poll()
     }
 
+    /// Makes progress within another call. The program's next progress tells if anything moved.
+    pub fn progress_aside(&mut self) {
+        self.driver().into_iter().for_each(|driver| driver.progress_aside());
+    }
+
     /// Whether [`next_event`](Self::next_event) may have one that is no completion.
     #[inline(always)]
     pub fn may_have_news(&self) -> bool {
@@ -51,6 +56,7 @@ impl Worker {
         if let Some(driver) = self.driver().ok().filter(|it| it.engine.wants_lane(endpoint)) {
             driver.engine.engage(endpoint);
             driver.wait_for(None, |it| (!it.engine.wants_lane(endpoint)).then_some(()));
+            driver.unseen = true;
         }
     }
 }

@@ -70,7 +70,7 @@ impl Worker {
         offset: usize,
         buffer: impl Into<Buffer>,
     ) -> Op {
-        self.keep_up();
+        self.keep_up(false);
         submit!(self, buffer => get(from, key, offset, buffer))
     }
 
@@ -97,7 +97,7 @@ impl Worker {
         offset: usize,
         atomic: Atomic<T>,
     ) -> Op {
-        self.keep_up();
+        self.keep_up(false);
         self.act(to, key, offset, Action::new(atomic, true))
     }
 
@@ -119,7 +119,7 @@ impl Worker {
     /// [Flushes](Self::flush) every endpoint that has anything to flush, and reports the first
     /// failure. An endpoint that ended with unflushed puts or atomics fails one such flush.
     pub fn flush_all(&mut self) -> Op {
-        self.keep_up();
+        self.keep_up(true);
         match self.driver() {
             Ok(driver) => driver.engine.flush_all(),
             Err(error) => Op::failed(error, None, Buffer::EMPTY),
@@ -139,9 +139,9 @@ impl Worker {
     /// Operations on mapped memory need no progress. Without this, a program that polls a word there
     /// would never hear of its owner's death, nor serve a peer that must first change the word.
     #[inline(always)]
-    pub(super) fn keep_up(&mut self) {
+    pub(super) fn keep_up(&mut self, exact: bool) {
         if !self.lineage.is_inherited() {
-            self.driver.progress_if_due();
+            self.driver.progress_if_due(exact);
         }
     }
 }

@@ -176,3 +176,20 @@ fn a_kept_payload_outlives_its_endpoint_if_it_had_arrived() {
         p.fails(announced, ErrorKind::PeerLost);
     });
 }
+
+#[test]
+fn a_deadline_does_not_beat_a_message_that_arrived_behind_an_active_one() {
+    for_pairs(
+        |way| way.transport == "shm",
+        &[],
+        |p, ab, _| {
+            p.works();
+            p.settle();
+            let receive = p.recv(1, 8);
+            let sends = [p.a().am_send(ab, 1, b"", "first", Delivery::Auto), p.send(1, "second")];
+            assert!(sends.iter().all(|send| send.pending().is_none()));
+            let done = p.b().wait_timeout(receive, std::time::Duration::ZERO).ok().unwrap();
+            assert_eq!(done.data().unwrap(), b"second");
+        },
+    );
+}

@@ -25,6 +25,12 @@ impl Engine {
         shared.schedule.hot.is_empty() && shared.dials.is_empty() && !shared.budget.can_relieve()
     }
 
+    /// Says whether the caller has deadlines of its own. Progress then leaves no arrival for later.
+    #[inline(always)]
+    pub fn note_deadlines(&mut self, any: bool) {
+        self.shared.has_own_deadlines = any;
+    }
+
     /// Fails if no more can come from an endpoint, with the reason.
     pub fn check_speaking(&mut self, endpoint: Endpoint) -> Result<()> {
         let peer = ending::speaking(&mut self.peers, endpoint)?;

@@ -132,6 +132,9 @@ pub fn advance(shared: &mut Shared, peer: &mut Peer) {
     if origin.unsynced && origin.queue.is_empty() && !gives_up && !peer.ending.end_sent {
         access::sync(peer, shared.next_order());
     }
+    if gives_up && peer.origin.holds_sends {
+        give_up_fenced(shared, peer);
+    }
     let origin = &peer.origin;
     let confirmed = origin.queue.is_empty() && origin.awaited.is_empty() && !origin.unsynced;
     let (outbox, outlet, ending) = (&peer.outbox, &mut peer.outlet, &mut peer.ending);
@@ -147,6 +150,17 @@ pub fn advance(shared: &mut Shared, peer: &mut Peer) {
         failure::finish(shared, peer);
     } else if ending.end_acked || ending.end_sent && settled && outlet.lane.attributes().durable {
         complete_waiters(shared, peer);
+    }
+}
+
+/// Fails the sends behind a fence, whose answers a peer that has closed may never give.
+fn give_up_fenced(shared: &mut Shared, peer: &mut Peer) {
+    for flow in Flow::ALL {
+        while let Some(slot) = peer.outbox.queues[flow as usize].first()
+            && peer.origin.holds(shared.requests[slot].order, shared.fenced_at)
+        {
+            cancel::cancel(shared, peer, slot, peer_closed());
+        }
     }
 }
 

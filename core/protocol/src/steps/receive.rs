@@ -58,7 +58,7 @@ fn batch(shared: &mut Shared, peer: &mut Peer) -> Result<usize> {
                 Some((len, tag)) => eager::on_tag(shared, peer, len, tag, body),
                 None => match Packet::whole_active_of(head, body.len) {
                     Some((id, header_len)) => {
-                        let pause = peer.was_quiet;
+                        let pause = peer.was_quiet && shared.may_pause();
                         eager::on_whole_active(shared, peer, id, header_len, body).map(|()| pause)
                     }
                     None => on_other(shared, peer, head, body),

@@ -4,6 +4,7 @@
 //! they do not, every line must first be fetched back, and going through memory is three times as
 //! fast: 0.75 us for 8 KiB against 2.5, between two core complexes of an EPYC 7003.
 
+use super::pool;
 use crate::{Body, wide};
 use plait_base::clock;
 use std::ptr;
@@ -35,25 +36,25 @@ pub struct Copier {
     copies: u32,
     streams: bool,
     trial: Trial,
-    last_chunk: Option<u16>,
+    last_place: Option<u16>,
     /// The least nanoseconds a byte in this trial: cached, and streamed.
     best: [f32; 2],
 }
 
 impl Copier {
-    /// Copies the first `len` bytes of `body` into a chunk. A later release store orders them for
+    /// Copies the first `len` bytes of `body` to a `place` in a chunk. A later release store orders them for
     /// the peer.
     ///
     /// # Safety
     /// The body must be readable, and `len` bytes at `to` writable.
     #[inline]
-    pub unsafe fn copy(&mut self, body: &Body, chunk: u16, to: *mut u8, len: usize) {
+    pub unsafe fn copy(&mut self, body: &Body, place: u16, to: *mut u8, len: usize) {
         // SAFETY: the caller vouches for both sides.
         let copy = |streamed| unsafe { copy(body, to, len, streamed) };
         if len < STREAMED_BYTES {
             return copy(false);
         }
-        let (streamed, timed) = self.choose(chunk);
+        let (streamed, timed) = self.choose(place);
         let start = timed.then(clock::now);
         copy(streamed);
         if let Some(start) = start {
@@ -62,8 +63,10 @@ impl Copier {
     }
 
     /// Whether to stream the next copy, and whether to time it.
-    fn choose(&mut self, chunk: u16) -> (bool, bool) {
-        let is_new = self.last_chunk.replace(chunk) != Some(chunk);
+    fn choose(&mut self, place: u16) -> (bool, bool) {
+        // A lane that sleeps between its messages gets the same chunk again.
+        let (chunk, last) = (pool::chunk_of(place), self.last_place.replace(place));
+        let is_new = last.is_none_or(|last| place <= last || pool::chunk_of(last) != chunk);
         self.copies = (self.copies + 1) % PERIOD;
         self.trial = match self.trial {
             // The primed chunk may have gone to another lane.
@@ -118,7 +121,7 @@ mod tests {
     /// after another, and a middling amount after a streamed one.
     fn streamed_share(copier: &mut Copier, was_streamed: &mut [bool; 256], cached: f32) -> f32 {
         let streamed = (0..20 * PERIOD as usize).filter(|turn| {
-            let (streamed, timed) = copier.choose((turn % 256 / 4) as u16);
+            let (streamed, timed) = copier.choose((turn % 256 * 16) as u16);
             let after_streamed = std::mem::replace(&mut was_streamed[turn % 256], streamed);
             if timed {
                 let cached = if after_streamed { 1.5 } else { cached };

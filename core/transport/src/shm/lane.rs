@@ -3,7 +3,7 @@
 use super::copier::Copier;
 use super::direct::Gates;
 use super::doorbell::Doorbell;
-use super::pool::{self, CHUNK_BYTES, Lease, POOL_BYTES, Pool};
+use super::pool::{CHUNK_BYTES, Lease, POOL_BYTES, Pool};
 use super::record::{self, BODY_AT, INLINE_BYTES};
 use super::ring::{Reader, Sleeper, Writer};
 use super::segment::RingMemory;
@@ -188,7 +188,7 @@ impl ShmLane {
         match lease {
             Lease::Place(place, addr) => {
                 // SAFETY: the place is ours and has room.
-                unsafe { self.copier.copy(body, pool::chunk_of(place), addr, len) };
+                unsafe { self.copier.copy(body, place, addr, len) };
                 Some(self.publish(first, 1, head, len, Some(place)))
             }
             Lease::Wait => None,

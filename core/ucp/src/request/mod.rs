@@ -138,6 +138,8 @@ unsafe fn settle_rare(
 ) -> Status {
     let refused = &mut held.state().refused;
     let was_refused = match (kind, endpoint) {
+        // It may be tried again.
+        (Kind::Flush, _) if status == UCS_ERR_CANCELED => false,
         (Kind::Flush, None) => !mem::take(refused).is_empty(),
         (Kind::Flush | Kind::Close | Kind::LenientClose, Some(endpoint)) => {
             refused.remove(&endpoint)
@@ -318,11 +320,11 @@ unsafe fn now_or_never(
     kind: Kind,
     extra: u64,
 ) -> Option<Outcome> {
-    let engine = held.state().worker.engine();
-    let done = engine.take_back(id).or_else(|| {
+    let worker = &mut held.state().worker;
+    let done = worker.engine().take_back(id).or_else(|| {
         // TCP may be holding it for a burst.
-        engine.progress();
-        engine.take(id).ok()?
+        worker.progress_aside();
+        worker.engine().take(id).ok()?
     })?;
     let Outcome { status, info } = settle(held, done, kind, extra);
     Some(Outcome {

@@ -90,3 +90,39 @@ fn flushes_that_run_out_of_time_leave_nothing_in_the_way() {
         p.flushes(ab);
     });
 }
+
+#[test]
+fn a_message_that_a_flush_brought_in_keeps_the_worker_awake() {
+    on_remote_ways(|p, _, _| {
+        p.works();
+        p.settle();
+        let send = p.send(2, "unseen");
+        p.alone(send).ok().unwrap();
+        let start = Instant::now();
+        while p.b().probe(2).unwrap().is_none() {
+            assert!(start.elapsed() < LIMIT, "flushes make no progress");
+            _ = p.b().flush_all();
+        }
+        assert!(!p.b().arm().unwrap());
+        assert!(p.b().progress());
+    });
+}
+
+#[test]
+fn a_send_behind_a_fence_does_not_keep_a_close_waiting_for_a_peer_that_has_closed() {
+    for_pairs(
+        |way| is_plain(way) && way.transport == "shm" && !way.by_listener,
+        &[],
+        |p, ab, ba| {
+            p.works();
+            let (_region, key) = Registered.holding(p, &[0; 8]);
+            let close = p.b().close(ba);
+            p.b().wait_timeout(close, LIMIT).ok().unwrap();
+            _ = p.a().get(ab, &key, 0, vec![0; 8]);
+            p.a().fence();
+            let (send, close) = (p.send(1, "held"), p.a().close(ab));
+            p.a().wait_timeout(close, LIMIT / 4).ok().unwrap();
+            assert_eq!(kind(p.a().wait(send).ok()), Closed);
+        },
+    );
+}
