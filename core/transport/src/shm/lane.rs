@@ -11,6 +11,7 @@ use super::talk::Talk;
 use super::{ATTRIBUTES, Parts};
 use crate::{Attributes, Body, Direct, Frame, Head, Lane, Neighbour, Sent};
 use plait_base::os::{Lineage, Mapping};
+use plait_base::slab::prefetch;
 use plait_base::{Error, Result, error};
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -21,6 +22,9 @@ const WAKEFUL_SLOTS: u64 = 4096;
 /// How far ahead a stream of short frames claims its lines. Between far cores, 8 and 24 both
 /// nearly doubled its rate.
 const PREFETCH_SLOTS: u64 = 8;
+/// How far ahead a reader loads lines, which took 5% off a stream between far cores. It is past the
+/// writer's claims, so a reader that keeps up takes none of them back.
+const READ_AHEAD_SLOTS: u64 = 12;
 /// How often [`ShmLane::linger`] looks: about as long as a round trip between far cores.
 const LINGER_POLLS: u64 = 40;
 /// The same for a caller that may have other things to poll. One look was a tenth slower.
@@ -275,6 +279,8 @@ impl Lane for ShmLane {
     fn recv(&mut self) -> Result<Option<Frame>> {
         match record::read(&mut self.reader, self.peer_chunks) {
             Ok(Some((mut frame, in_chunk))) => {
+                let later = self.reader.position() + READ_AHEAD_SLOTS;
+                prefetch(self.reader.memory.slot(later as usize));
                 if in_chunk {
                     self.holds_chunk = true;
                     if self.pool_in_doubt {
