@@ -57,7 +57,7 @@ pub(crate) struct Driver {
     looked: (u64, Nanos),
     /// Idle polls since the clock was read for them, and the time of the last look that they caused.
     idle: (u32, Nanos),
-    /// Calls of `progress_if_due` since it was due.
+    /// Calls of `is_due` since it last was.
     unserved: u32,
     /// Something moved in a call that is not for progress. That may be a message which is no event,
     /// so the next progress must say so, and there is no sleep before.
@@ -138,22 +138,20 @@ impl Driver {
         true
     }
 
-    /// Makes progress at each tick of the clock, and after many calls, for a caller that needs none.
-    /// One that calls often reads the clock only now and then, unless it wants to be `exact`.
+    /// Whether a caller that needs no progress should make some: at each tick of the clock, and after
+    /// many calls. One that calls often reads the clock only now and then, unless it is `exact`.
     #[inline(always)]
-    pub fn progress_if_due(&mut self, exact: bool) {
+    pub fn is_due(&mut self, exact: bool) -> bool {
         self.unserved += 1;
-        if exact || self.unserved < EXACT_CALLS || self.unserved.is_multiple_of(EXACT_CALLS) {
-            self.check_if_due();
-        }
+        let checks = self.unserved < EXACT_CALLS || self.unserved.is_multiple_of(EXACT_CALLS);
+        (exact || checks) && self.check_due()
     }
 
     #[inline(never)]
-    fn check_if_due(&mut self) {
-        if self.unserved >= CALLS_PER_PROGRESS || clock::coarse() != self.looked.1 {
-            self.unserved = 0;
-            self.progress_aside();
-        }
+    fn check_due(&mut self) -> bool {
+        let due = self.unserved >= CALLS_PER_PROGRESS || clock::coarse() != self.looked.1;
+        self.unserved = if due { 0 } else { self.unserved };
+        due
     }
 
     /// Makes the next progress take the port's wake-ups.

@@ -4,6 +4,7 @@
 
 #[path = "../../../core/protocol/tests/properties/faulty.rs"]
 mod faulty;
+#[allow(dead_code)] // the property tests use more of it
 #[path = "../../../core/protocol/tests/properties/script.rs"]
 mod script;
 

@@ -311,7 +311,9 @@ impl Connection {
     /// Waits for the connection, and for its earlier sends and one-sided operations, as
     /// [`Worker::flush`](crate::Worker::flush).
     pub fn flush(&self) -> Operation<()> {
-        self.submit(Buffer::EMPTY, Purpose::Other, succeeded, |it, to, _| it.worker.flush(to))
+        self.submit(Buffer::EMPTY, Purpose::Other, succeeded, |it, to, _| {
+            it.kept_up(true).flush(to)
+        })
     }
 
     /// Waits until no more can come from the peer. It succeeds if the peer has closed or shut down,

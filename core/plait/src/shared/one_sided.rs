@@ -4,6 +4,7 @@ use super::operation::{Finish, succeeded, transferred};
 use super::plain::{self, Purpose};
 use super::{Connection, Operation, SharedWorker, Transfer};
 use crate::{Atomic, Buffer, Error, RemoteKey, Result, Word};
+use plait_protocol::Action;
 use std::ptr::NonNull;
 
 /// # One-sided operations
@@ -21,7 +22,9 @@ impl Connection {
     /// Fills `buffer` from the peer's region.
     #[inline]
     pub fn get(&self, key: &RemoteKey, offset: usize, buffer: impl Into<Buffer>) -> Transfer {
-        self.transfer(buffer.into(), |worker, from, buffer| worker.get(from, key, offset, buffer))
+        self.submit(buffer.into(), Purpose::Other, transferred, |state, from, buffer| {
+            state.kept_up(false).get(from, key, offset, buffer)
+        })
     }
 
     /// Changes an aligned word of the peer's region atomically. It is over as a put is.
@@ -47,7 +50,7 @@ impl Connection {
     ) -> Operation<u64> {
         let value: Finish<u64, Error> = |outcome, owner| Ok(transferred(outcome, owner)?.value());
         self.submit(Buffer::EMPTY, Purpose::Other, value, |state, to, _| {
-            state.worker.fetch_atomic(to, key, offset, atomic)
+            state.kept_up(false).atomic(to, key, offset, Action::new(atomic, true))
         })
     }
 
@@ -71,7 +74,7 @@ impl SharedWorker {
     /// [Flushes](Connection::flush) every connection, and reports the first failure.
     pub fn flush_all(&self) -> Operation<()> {
         let started = self.start(|state| {
-            let op = state.worker.flush_all();
+            let op = state.kept_up(true).flush_all();
             plain::start(state, op, Purpose::Other)
         });
         self.own(started, succeeded)

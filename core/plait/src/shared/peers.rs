@@ -2,7 +2,7 @@
 
 use super::inbox::{self, Parcel};
 use super::lines::{self, Queue};
-use super::plain::{self, Purpose, Started};
+use super::plain::{self, Purpose};
 use super::roaming::Roaming;
 use super::slots::{Job, Line, Outcome};
 use super::state::State;
@@ -220,17 +220,10 @@ pub fn unlisten(state: &mut State, listener: Listener) {
 
 fn dial(state: &mut State, to: &[SocketAddr], options: ConnectOptions) -> Result<(Op, Purpose)> {
     let endpoint = state.worker.connect_with(to, options)?;
-    Ok((state.worker.flush(endpoint), Purpose::Connect(endpoint)))
+    Ok((state.engine().flush(endpoint), Purpose::Connect(endpoint)))
 }
 
-pub fn connect(state: &mut State, to: SocketAddr, options: ConnectOptions) -> Started {
-    match dial(state, &[to], options) {
-        Ok((op, purpose)) => plain::start(state, op, purpose),
-        Err(error) => Ok(Outcome::Failed(error)),
-    }
-}
-
-/// Goes on with a connection whose host name has been looked up, unless it was given up.
+/// Goes on with a connection whose addresses are known, unless it was given up.
 pub fn resolved(state: &mut State, key: Key, to: Result<Vec<SocketAddr>>, options: ConnectOptions) {
     if !matches!(state.slots.job(key), Some(Job::Lookup)) {
         return;

@@ -59,6 +59,16 @@ impl State {
         moved | (self.slots.next_deadline().is_some() && self.expire())
     }
 
+    /// The engine, for an operation that may need no progress. It makes some now and then, as a
+    /// worker's does, but in the way that keeps our receives in order.
+    #[inline]
+    pub fn kept_up(&mut self, exact: bool) -> &mut Engine {
+        if self.worker.driver.is_due(exact) {
+            self.advance(false);
+        }
+        self.engine()
+    }
+
     /// Cancels the operations whose deadlines have passed, and returns whether there were any.
     fn expire(&mut self) -> bool {
         let (now, mut any) = (clock::now(), false);
@@ -80,10 +90,9 @@ impl State {
     /// Whether the worker's descriptor will tell of all that can happen next.
     #[inline]
     fn is_at_rest(&self) -> bool {
-        let Driver { engine, port, unseen, .. } = &*self.worker.driver;
+        let Driver { engine, port, .. } = &*self.worker.driver;
         let is_covered = |deadline| port.alarm().is_some_and(|alarm| alarm <= deadline);
         engine.is_at_rest()
-            && !unseen
             && !port.has_news()
             && !self.tags.is_disordered()
             && engine.next_deadline().is_none_or(is_covered)

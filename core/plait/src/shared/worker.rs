@@ -118,10 +118,13 @@ impl SharedWorker {
     ) -> Operation<Connection> {
         let name = addr.to_string();
         let started = self.start(|state| {
+            // Even one that is made at once needs a slot, which closes it if nobody takes it.
+            let key = state.slots.add(Job::Lookup);
             if let Ok(addr) = name.parse() {
-                return peers::connect(state, addr, options);
+                peers::resolved(state, key, Ok(vec![addr]), options);
+                return Err(key);
             }
-            let (key, hub) = (state.slots.add(Job::Lookup), Arc::downgrade(self.hub()));
+            let hub = Arc::downgrade(self.hub());
             let look_up = move || {
                 let addrs = resolve(name);
                 if let Some(hub) = hub.upgrade() {

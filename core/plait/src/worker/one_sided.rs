@@ -140,8 +140,8 @@ impl Worker {
     /// would never hear of its owner's death, nor serve a peer that must first change the word.
     #[inline(always)]
     pub(super) fn keep_up(&mut self, exact: bool) {
-        if !self.lineage.is_inherited() {
-            self.driver.progress_if_due(exact);
+        if !self.lineage.is_inherited() && self.driver.is_due(exact) {
+            self.driver.progress_aside();
         }
     }
 }

@@ -132,6 +132,7 @@ fn enqueue(
         (origin.queued_fences, origin.direct) = (origin.queued_fences + 1, 0);
     }
     if origin.direct == key.owner()
+        && key.may_map()
         && let Some(view) = origin.neighbour.and_then(|it| key.map(it).ok())
     {
         // No fence is in its way, so it does not wait for what the owner has yet to serve.
