@@ -329,6 +329,20 @@ impl Requests {
         Some((slot, self[slot].completion()))
     }
 
+    /// The request that [`report_next`](Self::report_next) would give.
+    #[inline(always)]
+    pub fn first_done(&self) -> Option<Slot> {
+        self.done.first()
+    }
+
+    /// Reports that request, and leaves its outcome and its buffer where they are.
+    #[inline(always)]
+    pub fn report_in_place(&mut self) {
+        if let Some(slot) = self.done.pop(&mut Threads) {
+            self[slot].state = State::Reported;
+        }
+    }
+
     /// The completion of a request that is complete and not yet reported.
     pub fn report(&mut self, slot: Slot) -> Option<Completion> {
         (self[slot].state == State::Done).then(|| {

@@ -30,8 +30,8 @@ unsafe fn progress(worker: &UcpWorker) -> u32 {
     let mut count = u32::from(held.state().worker.poll());
     while count < MOST_EVENTS {
         let inner = &mut held.state().worker;
-        if let Some((tail, done)) = inner.engine().report_next() {
-            request::complete(&mut held, tail, done);
+        if inner.engine().has_completions() {
+            request::complete_next(&mut held);
         } else if inner.may_have_news() {
             if !active::deliver_next(&mut held) {
                 on_connection(&mut held);

@@ -20,8 +20,12 @@ impl StatusPtr {
     /// The status, which is `UCS_INPROGRESS` for a pointer.
     #[inline(always)]
     pub fn status(self) -> Status {
-        let value = self.0.addr() as isize;
-        if (UCS_ERR_LAST.into()..=0).contains(&value) { value as Status } else { UCS_INPROGRESS }
+        if self.is_pointer() { UCS_INPROGRESS } else { self.0.addr() as Status }
+    }
+
+    #[inline(always)]
+    pub fn is_pointer(self) -> bool {
+        self.0.addr().wrapping_neg() > UCS_ERR_LAST.unsigned_abs().into()
     }
 }
 

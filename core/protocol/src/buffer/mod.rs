@@ -169,6 +169,12 @@ impl Buffer {
         Ok(inner.downcast().expect("the type was just checked"))
     }
 
+    /// Whether it is only an address and a length, and so needs no dropping.
+    #[inline(always)]
+    pub(crate) fn is_raw(&self) -> bool {
+        matches!(self.shape, RAW | RAW_MUT)
+    }
+
     #[inline(always)]
     fn piecewise(&mut self) -> Option<&mut Piecewise> {
         // SAFETY: this shape owns such a box.
@@ -191,7 +197,7 @@ impl Buffer {
 
     /// Whether the memory would outlive the buffer if the buffer were leaked.
     pub(crate) fn is_owned(&self) -> bool {
-        self.region().map_or(!matches!(self.shape, RAW | RAW_MUT), Backing::is_owned)
+        self.region().map_or(!self.is_raw(), Backing::is_owned)
     }
 
     /// Whether it is one run of writable memory.

@@ -77,6 +77,24 @@ impl Engine {
         Some((shared.requests.id(slot), shared.requests.tail(slot)))
     }
 
+    /// As [`report_next`](Self::report_next), if that request succeeded with a raw buffer and
+    /// `accept` makes something of its tail and its user data. Gives that, its tag and its length.
+    #[inline(always)]
+    pub fn try_report<T>(
+        &mut self,
+        accept: impl FnOnce(*mut u8, u64) -> Option<T>,
+    ) -> Option<(T, u64, usize)> {
+        let requests = &mut self.shared.requests;
+        let slot = requests.first_done()?;
+        let request = &requests[slot];
+        if request.error.is_some() || !request.buffer.is_raw() {
+            return None;
+        }
+        let report = (accept(requests.tail(slot), request.user_data)?, request.tag, request.len);
+        requests.report_in_place();
+        Some(report)
+    }
+
     /// As [`discard`](Self::discard), with no lookup.
     ///
     /// # Safety

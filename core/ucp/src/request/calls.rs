@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Acquire;
 /// Gives a request back: now, or when it completes.
 #[inline(always)]
 unsafe fn release(request: *mut c_void, silently: bool) {
-    if StatusPtr(request).status() != UCS_INPROGRESS {
+    if !StatusPtr(request).is_pointer() {
         return;
     }
     let header = header(request);
@@ -65,7 +65,7 @@ export!(
 
     /// Only a tagged receive that has not matched can be cancelled.
     fn ucp_request_cancel(worker: *const UcpWorker, request: *mut c_void) {
-        if StatusPtr(request).status() != UCS_INPROGRESS {
+        if !StatusPtr(request).is_pointer() {
             return;
         }
         let (mut held, header) = ((*worker).hold(), header(request));

@@ -65,6 +65,14 @@ pub enum Kind {
     AmFetch,
 }
 
+impl Kind {
+    /// Whether nothing is left to do once its bytes have moved, unless its datatype is generic.
+    #[inline(always)]
+    fn is_transfer(self) -> bool {
+        self as u8 <= Self::DataRecv as u8
+    }
+}
+
 #[repr(C, align(8))]
 pub struct Header {
     worker: *const UcpWorker,
@@ -109,7 +117,7 @@ unsafe fn settle(held: &mut Held<'_>, done: Completion, kind: Kind, extra: u64) 
     let status = error.map_or(UCS_OK, |error| failure(error, kind));
     let status = match kind {
         // Such are sends and plain receives. A jump by kind would cost them more than this test.
-        _ if extra == 0 && (kind as u8) <= Kind::DataRecv as u8 => status,
+        _ if extra == 0 && kind.is_transfer() => status,
         Kind::Send | Kind::AmSend | Kind::Detached => status,
         Kind::Get | Kind::TagRecv | Kind::DataRecv => datatype::unpack(buffer, status),
         Kind::Fetch32 | Kind::Fetch64 => {
@@ -252,18 +260,48 @@ unsafe fn publish(header: *mut Header, Outcome { status, info }: Outcome) {
     }
 }
 
-/// Completes the request of an engine request that has been reported.
 #[inline(always)]
-pub unsafe fn complete(held: &mut Held<'_>, tail: *mut u8, done: Completion) {
-    let header: *mut Header = match done.user_data() {
+fn header_of(tail: *mut u8, user_data: u64) -> *mut Header {
+    match user_data {
         0 => tail.cast(),
         external => ptr::with_exposed_provenance_mut(external as usize),
+    }
+}
+
+/// Completes the request of the engine's next completion, of which there is one.
+#[inline(always)]
+pub unsafe fn complete_next(held: &mut Held<'_>) {
+    #[inline(never)]
+    unsafe fn in_general(held: &mut Held<'_>) {
+        if let Some((tail, done)) = held.state().worker.engine().report_next() {
+            complete(held, tail, done);
+        }
+    }
+    let plain = |tail, user_data| {
+        let header = header_of(tail, user_data);
+        (*header).kind.is_transfer().then_some((tail, header))
     };
-    let endpoint = done.endpoint();
+    match held.state().worker.engine().try_report(plain) {
+        Some(((tail, header), sender_tag, length)) => {
+            let info = ucp_tag_recv_info_t { sender_tag, length };
+            conclude(held, tail, header, Outcome { status: UCS_OK, info });
+        }
+        None => in_general(held),
+    }
+}
+
+/// Completes the request of an engine request that has been reported.
+pub unsafe fn complete(held: &mut Held<'_>, tail: *mut u8, done: Completion) {
+    let (header, endpoint) = (header_of(tail, done.user_data()), done.endpoint());
     let outcome = settle(held, done, (*header).kind, (*header).extra);
     if outcome.status == UCS_ERR_INVALID_ADDR && header == tail.cast() {
         keep_refusal(held, header, endpoint);
     }
+    conclude(held, tail, header, outcome);
+}
+
+#[inline(always)]
+unsafe fn conclude(held: &mut Held<'_>, tail: *mut u8, header: *mut Header, outcome: Outcome) {
     let released = (*header).released;
     publish(header, outcome);
     if released {
