@@ -127,6 +127,50 @@ unsafe fn atomic<T: Word>(
     request::of_send(&mut held, op, param, kind, reply.expose_provenance() as u64)
 }
 
+/// Does the atomic of counters and locks, a 64-bit fetch-and-add, if nothing is unusual.
+#[inline(always)]
+unsafe fn add_at_once(
+    ep: *const Ep,
+    opcode: u32,
+    operand: *const u8,
+    count: usize,
+    (remote_addr, rkey): (u64, *const Rkey),
+    param: Param,
+) -> Option<()> {
+    let len = datatype::usual_len(param, operand, count, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)?;
+    let reply = param!(param.reply_buffer if UCP_OP_ATTR_FIELD_REPLY_BUFFER)?.cast::<u64>();
+    let rkey = rkey
+        .as_ref()
+        .filter(|_| (opcode, count, len) == (UCP_ATOMIC_OP_ADD, 1, 8) && !reply.is_null())?;
+    let mut held = (*(*ep).worker).hold_if_awake()?;
+    let (state, add) = (held.state(), Atomic::Add(operand.cast::<u64>().read_unaligned()));
+    let old =
+        state.worker.try_fetch_atomic((*ep).endpoint, &rkey.key, rkey.offset(remote_addr), add)?;
+    reply.write_unaligned(old);
+    state.tally.access(len);
+    Some(())
+}
+
+#[inline(never)]
+unsafe fn any_atomic(
+    ep: *const Ep,
+    opcode: u32,
+    operand: *const u8,
+    count: usize,
+    (remote_addr, rkey): (u64, *const Rkey),
+    param: Param,
+) -> StatusPtr {
+    match (datatype::element(param), datatype::plain_len(param, operand, count), rkey.as_ref()) {
+        (Some(8), Some(8), Some(rkey)) => {
+            atomic::<u64>(ep, opcode, operand.cast(), (remote_addr, rkey), param)
+        }
+        (Some(4), Some(4), Some(rkey)) => {
+            atomic::<u32>(ep, opcode, operand.cast(), (remote_addr, rkey), param)
+        }
+        _ => bad_atomic(),
+    }
+}
+
 #[cold]
 fn bad_atomic() -> StatusPtr {
     let needs =
@@ -190,15 +234,9 @@ export!(
         rkey: *const Rkey,
         param: Param,
     ) -> StatusPtr {
-        match (datatype::element(param), datatype::plain_len(param, operand, count), rkey.as_ref())
-        {
-            (Some(8), Some(8), Some(rkey)) => {
-                atomic::<u64>(ep, opcode, operand.cast(), (remote_addr, rkey), param)
-            }
-            (Some(4), Some(4), Some(rkey)) => {
-                atomic::<u32>(ep, opcode, operand.cast(), (remote_addr, rkey), param)
-            }
-            _ => bad_atomic(),
+        match add_at_once(ep, opcode, operand, count, (remote_addr, rkey), param) {
+            Some(()) => StatusPtr::of(UCS_OK),
+            None => any_atomic(ep, opcode, operand, count, (remote_addr, rkey), param),
         }
     }
 

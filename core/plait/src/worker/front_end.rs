@@ -1,8 +1,8 @@
 //! What plait's own libucp needs of a worker beyond the public API. None of it is stable.
 
 use super::{Worker, after};
-use crate::{ActiveMessage, Buffer, Endpoint, Op};
-use plait_protocol::Engine;
+use crate::{ActiveMessage, Atomic, Buffer, Endpoint, Op, RemoteKey, Word};
+use plait_protocol::{Action, Engine};
 use std::time::Duration;
 
 #[doc(hidden)]
@@ -34,6 +34,22 @@ impl Worker {
     #[inline(always)]
     pub fn next_active(&mut self) -> Option<ActiveMessage<'_>> {
         if self.driver.wireup.has_events() { None } else { self.driver.engine.next_active() }
+    }
+
+    /// As [`fetch_atomic`](Self::fetch_atomic), if the word is mapped and nothing is in its way.
+    /// The caller is not a forked child.
+    #[inline(always)]
+    pub fn try_fetch_atomic<T: Word>(
+        &mut self,
+        to: Endpoint,
+        key: &RemoteKey,
+        offset: usize,
+        atomic: Atomic<T>,
+    ) -> Option<u64> {
+        if self.driver.is_due(false) {
+            self.driver.progress_aside();
+        }
+        self.driver.engine.try_atomic(to, key, offset, Action::new(atomic, true))
     }
 
     /// As [`flush`](Self::flush), but an endpoint with nothing to flush need not be connected.

@@ -1,13 +1,13 @@
-//! The common cases of a small message, for a front end that has no use for an [`Op`](crate::Op).
+//! The common cases of small operations, for a front end that has no use for an [`Op`](crate::Op).
 //!
 //! Each does what the general call would, or nothing at all. Having no failure to report and no
-//! other way to go, it needs few registers, which takes a third off the cost of the call.
+//! other way to go, it needs few registers, which takes a quarter off the call's instructions.
 
 use super::Engine;
 use crate::steps::submit::{self, Send};
-use crate::steps::{notify, post};
+use crate::steps::{access, notify, post};
 use crate::wire::Flow;
-use crate::{ActiveMessage, Buffer, Delivery, Endpoint, Filter, RequestId};
+use crate::{Action, ActiveMessage, Buffer, Delivery, Endpoint, Filter, RemoteKey, RequestId};
 use plait_transport::Span;
 
 impl Engine {
@@ -52,6 +52,19 @@ impl Engine {
         let send = Send { flow: Flow::Active, tag: id.into(), header, delivery: Delivery::Auto };
         // SAFETY: the caller vouches for the bytes.
         unsafe { self.try_send(to, send, Span::host(addr, len)) }
+    }
+
+    /// Does an atomic, if its word is mapped and nothing is in its way. Gives the earlier value.
+    #[inline(always)]
+    pub fn try_atomic(
+        &mut self,
+        to: Endpoint,
+        key: &RemoteKey,
+        offset: usize,
+        action: Action,
+    ) -> Option<u64> {
+        // One that the program gave up reaches no mapping.
+        access::mapped_atomic(&self.shared, self.peers.get_mut(to.0)?, key, offset, action)
     }
 
     /// Posts a receive from any peer, if no message waits. Returns its request and

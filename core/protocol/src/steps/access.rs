@@ -80,6 +80,21 @@ pub fn get(shared: &mut Shared, peer: &mut Peer, key: &RemoteKey, at: usize, roo
     submit(shared, peer, key, at, Verb::Get, room)
 }
 
+/// Does an atomic if the word is mapped and nothing is in its way, and gives its earlier value.
+#[inline(always)]
+pub fn mapped_atomic(
+    shared: &Shared,
+    peer: &mut Peer,
+    key: &RemoteKey,
+    at: usize,
+    action: Action,
+) -> Option<u64> {
+    let word = reach(shared, peer, key, at, action.size(), Rights::ATOMIC)?;
+    peer.origin.touched |= !action.fetches;
+    // SAFETY: the word is aligned, and the key keeps it mapped for writing.
+    Some(unsafe { action.apply(word) })
+}
+
 #[inline(always)]
 pub fn atomic(
     shared: &mut Shared,
@@ -88,10 +103,7 @@ pub fn atomic(
     at: usize,
     action: Action,
 ) -> Op {
-    if let Some(word) = reach(shared, peer, key, at, action.size(), Rights::ATOMIC) {
-        // SAFETY: the word is aligned, and the key keeps it mapped for writing.
-        let old = unsafe { action.apply(word) };
-        peer.origin.touched |= !action.fetches;
+    if let Some(old) = mapped_atomic(shared, peer, key, at, action) {
         let value = if action.fetches { old } else { 0 };
         return Op::Done(Completion::new(0, value, Some(peer.endpoint), Buffer::EMPTY));
     }
