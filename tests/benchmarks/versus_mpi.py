@@ -9,7 +9,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from perftest import KIB, MIB, Row, RunFailed, arguments, chosen, compare, enter_loopback, environment
+from perftest import (
+    KIB,
+    MIB,
+    Row,
+    RunFailed,
+    arguments,
+    chosen,
+    compare,
+    enter_loopback,
+    environment,
+)
 
 ROWS = [
     Row("shm", "ping_pong", 8, 500_000),

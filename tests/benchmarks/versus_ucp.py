@@ -2,7 +2,7 @@
 """Run UCX's own ucx_perftest on UCX and on plait's libucp, and print the speed-ups.
 
 Every row is run in turn on UCX's defaults, on UCX tuned for that row (where tuning helps), and on
-plait's defaults. Exits with 1 if a row falls short of its target. Keep both cores idle while it runs.
+plait's defaults. Exits with 1 if a row falls short of its target. Keep both cores idle.
 """
 
 import sys
