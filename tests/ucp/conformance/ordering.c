@@ -107,6 +107,14 @@ PLAIT_TEST(a_refusal_that_nobody_waits_for_fails_the_flush_of_its_own_endpoint)
     exchange(a.ep, b.worker, 8);
     settle();
     DONE(ucp_ep_flush_nbx(other, PLAIN));
+    /* A flush that is taken back must leave the refusal to the next. */
+    ucp_mem_h live;
+    ucp_rkey_h live_key = offer(bytes, 8, &live);
+    void *get = ucp_get_nbx(a.ep, zeros(8), 8, (uintptr_t)bytes, live_key, PLAIN);
+    REFUSED(ucp_ep_flush_nbx(a.ep, PARAM(NOW)), UCS_ERR_NO_RESOURCE);
+    DONE(get);
+    ucp_rkey_destroy(live_key);
+    OK(ucp_mem_unmap(b.context, live));
     SAME(finish(ucp_ep_flush_nbx(a.ep, PLAIN)), UCS_ERR_INVALID_ADDR);
     DONE(ucp_worker_flush_nbx(a.worker, PLAIN));
     DONE(ucp_ep_close_nbx(other, PLAIN));

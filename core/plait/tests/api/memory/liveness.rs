@@ -126,3 +126,18 @@ fn a_send_behind_a_fence_does_not_keep_a_close_waiting_for_a_peer_that_has_close
         },
     );
 }
+
+#[test]
+fn cancelling_every_receive_reaches_gets_that_are_still_queued() {
+    on_remote_ways(|p, ab, _| {
+        let (_region, key) = Registered.holding(p, noise(8, 1));
+        let sent = pending(p.a().get(ab, &key, 0, vec![0; 8]));
+        p.a().fence();
+        let queued = pending(p.a().get(ab, &key, 0, vec![0; 8]));
+        p.a().engine().cancel_receives();
+        p.flushes(ab);
+        for get in [sent, queued] {
+            assert_eq!(p.fails(get, plait::ErrorKind::Canceled).as_slice().unwrap(), [0; 8]);
+        }
+    });
+}
