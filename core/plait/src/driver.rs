@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 const LOOK_PERIOD_NS: u64 = 40_000;
 /// A wait reads the clock after this much effort, so that a quick answer is not kept waiting.
 const CHECK_PERIOD_NS: u64 = 1_500;
-/// Polls that find nothing read it this often, which adds 2 ns to each.
+/// Polls that find nothing read it this often.
 const IDLE_POLLS_PER_CHECK: u32 = 16;
 /// A program that spins on mapped memory serves its peers every few microseconds.
 const CALLS_PER_PROGRESS: u32 = 256;
@@ -111,7 +111,8 @@ impl Driver {
     /// Makes progress that the program did not ask for.
     #[inline(never)]
     pub fn progress_aside(&mut self) {
-        self.unseen = self.progress() || self.unseen;
+        // Its result includes what was unseen before.
+        self.unseen = self.progress();
     }
 
     /// Effort leaves out what a caller does between its polls, such as yielding the core. Without

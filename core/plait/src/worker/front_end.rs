@@ -46,9 +46,7 @@ impl Worker {
         offset: usize,
         atomic: Atomic<T>,
     ) -> Option<u64> {
-        if self.driver.is_due(false) {
-            self.driver.progress_aside();
-        }
+        self.keep_up(false);
         self.driver.engine.try_atomic(to, key, offset, Action::new(atomic, true))
     }
 

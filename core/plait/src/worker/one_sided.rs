@@ -11,9 +11,9 @@ use std::ptr::NonNull;
 /// program sees no event. A local peer's [allocated](crate::Context::allocate) region is reached by
 /// the processor, at once. Any other is served by the progress of the peer's worker.
 ///
-/// Operations take effect in no set order, among themselves or with messages, unless a
-/// [`fence`](Self::fence) or a completed [`flush`](Self::flush) lies between them. One that the
-/// region does not allow changes nothing, and gives
+/// Operations take effect in no set order, among themselves or with messages, except that
+/// what follows a [`fence`](Self::fence) or a completed [`flush`](Self::flush) comes after the
+/// operations before it. One that the region does not allow changes nothing, and gives
 /// [`AccessDenied`](crate::ErrorKind::AccessDenied). The endpoint lives on.
 ///
 /// ```
