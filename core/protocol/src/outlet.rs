@@ -3,7 +3,8 @@
 use crate::wire::{Control, Packet};
 use plait_base::Result;
 use plait_transport::{
-    AnyLane, Attributes, Body, Bytes, Direction, Frame, Head, Lane, Remote, Sent, Span, Ticket,
+    AnyLane, Attributes, Body, Bytes, Direction, Exposure, Frame, Head, Lane, Remote, Sent, Span,
+    Ticket,
 };
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -128,10 +129,11 @@ impl Outlet {
     ///
     /// # Safety
     /// As for [`Direct::expose`](plait_transport::Direct::expose).
-    pub unsafe fn expose(&mut self, mut span: Span) -> Option<(Span, Remote)> {
+    pub unsafe fn expose(&mut self, mut span: Span, role: Exposure) -> Option<(Span, Remote)> {
         // SAFETY: the caller vouches for the memory.
-        let remote = unsafe { self.lane.direct()?.expose(&mut span) }.ok()?;
-        Some((span, remote))
+        let remote = unsafe { self.lane.direct()?.expose(&mut span, role) };
+        let remote = remote.inspect_err(|why| plait_base::log!(INFO, "sending frames: {why}"));
+        Some((span, remote.ok()?))
     }
 
     pub fn conceal(&mut self, span: Span) {

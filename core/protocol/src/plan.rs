@@ -35,7 +35,13 @@ impl Plan {
             DirectCopy::On => 1,
             DirectCopy::Auto => size_for(lane.direct_overhead_ns, DIRECT_SHARE),
         };
-        Self { rendezvous_from, direct_from, direct }
+        // A device that copies spares both processors, so there is nothing to time.
+        let by_device = lane.reads_from.is_some() && direct == DirectCopy::Auto;
+        Self {
+            rendezvous_from,
+            direct_from,
+            direct: if by_device { DirectCopy::On } else { direct },
+        }
     }
 }
 

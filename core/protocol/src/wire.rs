@@ -258,18 +258,17 @@ impl Control {
     /// The head and the body of the frame.
     pub fn encode(self) -> (Head, Words) {
         let bare = |kind, first, second| (head(kind, first, second), Words::default());
+        let remote = |Remote { addr, key }| Words::new(&[addr, key as u64, (key >> 64) as u64]);
         match self {
             Self::Accept => bare(kind::ACCEPT, 0, 0),
             Self::Reject => bare(kind::REJECT, 0, 0),
             Self::Abort { failed } => bare(kind::ABORT, failed.into(), 0),
             Self::Announce { id, len, tag } => (head(kind::ANNOUNCE, len, id), Words::new(&[tag])),
             Self::Ready { id, len, target: None } => bare(kind::READY, len, id),
-            Self::Ready { id, len, target: Some(Remote { addr, key }) } => {
-                (head(kind::READY, len, id), Words::new(&[addr, key]))
+            Self::Ready { id, len, target: Some(target) } => {
+                (head(kind::READY, len, id), remote(target))
             }
-            Self::Source { id, split, source: Remote { addr, key } } => {
-                (head(kind::SOURCE, split, id), Words::new(&[addr, key]))
-            }
+            Self::Source { id, split, source } => (head(kind::SOURCE, split, id), remote(source)),
             Self::Wrote { id, upto } => bare(kind::WROTE, upto, id),
             Self::Read { id, upto } => bare(kind::READ, upto, id),
             Self::Decline { id } => bare(kind::DECLINE, 0, id),
@@ -308,7 +307,7 @@ impl Control {
         let (first, id) = ((head.0 >> 8) as usize, head.1);
         let flag = first & 1 != 0;
         // SAFETY: the caller vouches for the body.
-        let remote = || unsafe { Words::read(body) }.map(|[addr, key]| Remote { addr, key });
+        let remote = || unsafe { Words::read(body) }.map(decode_remote);
         // SAFETY: as above.
         let word = || unsafe { Words::read(body) }.map(|[word]| word);
         // SAFETY: as above.
@@ -349,6 +348,10 @@ impl Control {
             unknown => return Err(error!(Protocol, "a frame has the unknown kind {unknown}")),
         })
     }
+}
+
+fn decode_remote([addr, low, high]: [u64; 3]) -> Remote {
+    Remote { addr, key: u128::from(high) << 64 | u128::from(low) }
 }
 
 fn decode_action([what, operand, expected]: [u64; 3]) -> Result<Action> {

@@ -15,6 +15,9 @@ pub struct Attributes {
     pub crosses_hosts: bool,
     /// It can copy straight between two buffers, where the system allows.
     pub direct_copy: bool,
+    /// Set if a device makes direct copies, rather than both processors: the sender writes a shorter
+    /// message, and the receiver reads one of this size or more.
+    pub reads_from: Option<usize>,
     /// A frame that it took reaches a living peer even if this process exits at once.
     pub durable: bool,
     /// It may read a frame's memory until the frame's ticket is finished.

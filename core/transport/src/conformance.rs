@@ -1,5 +1,6 @@
 //! What every [`Lane`](crate::Lane) must do, checked on each transport.
 
+use crate::Exposure::{Source, Target};
 use crate::conformance_kit::{End, Maker, Message, PATIENCE, copy_of, eventually, pattern};
 use crate::{Direction, Head, Sent, Span, WHOLE_FRAME};
 use plait_base::ErrorKind;
@@ -140,11 +141,12 @@ fn direct_copies_go_both_ways_where_offered(mut link: Link) {
         let expected = if way == Direction::Read { theirs.clone() } else { ours.clone() };
         let [mut local, mut exposed] =
             [&mut ours, &mut theirs].map(|it| Span::host(it.as_mut_ptr(), it.len()));
+        let roles = if way == Direction::Read { [Target, Source] } else { [Source, Target] };
         // SAFETY: both buffers outlive their exposure and the copy.
         let sent = unsafe {
-            let remote = link.rx().lane.direct().unwrap().expose(&mut exposed).unwrap();
+            let remote = link.rx().lane.direct().unwrap().expose(&mut exposed, roles[1]).unwrap();
             let direct = link.tx().lane.direct().unwrap();
-            direct.expose(&mut local).unwrap();
+            direct.expose(&mut local, roles[0]).unwrap();
             direct.copy(way, local, remote).unwrap()
         };
         assert_eq!(sent, Sent { len: local.len, ticket: 0 });

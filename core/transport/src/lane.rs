@@ -196,7 +196,16 @@ pub struct Remote {
     /// The address in its owner's process.
     pub addr: u64,
     /// The memory domain's key for it.
-    pub key: u64,
+    pub key: u128,
+}
+
+/// What exposed memory is to a direct copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exposure {
+    /// The bytes come from it. It may be read-only.
+    Source,
+    /// They go to it.
+    Target,
 }
 
 /// Which way a direct copy goes.
@@ -210,12 +219,13 @@ pub enum Direction {
 
 /// Copies straight between our memory and the peer's. Any call may fail without failing the lane.
 pub trait Direct {
-    /// Registers `span` unless its region covers it, sets its region, and lets the peer reach it.
+    /// Readies `span` for a copy and lets the peer reach it. The lane may set its region, by which
+    /// it knows the span again.
     ///
     /// # Safety
     /// The memory must stay valid until [`conceal`](Self::conceal), or until [`Lane::shut`]
     /// returns true.
-    unsafe fn expose(&mut self, span: &mut Span) -> Result<Remote>;
+    unsafe fn expose(&mut self, span: &mut Span, role: Exposure) -> Result<Remote>;
 
     /// Undoes [`expose`](Self::expose), once the peer has said that it is done with the memory.
     fn conceal(&mut self, span: Span);

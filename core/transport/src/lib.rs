@@ -19,6 +19,7 @@ mod own;
 mod port;
 mod service;
 mod shm;
+mod stripes;
 mod tcp;
 mod wide;
 
@@ -27,7 +28,7 @@ pub use attributes::{Attributes, DomainAttributes};
 pub use connect::{
     Address, Device, Link, News, Path, WIRE_VERSION, Wakeup, decode_handshake, devices,
 };
-pub use lane::{Body, Direct, Direction, Frame, Head, Lane, Remote, Sent, Ticket};
+pub use lane::{Body, Direct, Direction, Exposure, Frame, Head, Lane, Remote, Sent, Ticket};
 pub use lane::{Neighbour, WHOLE_FRAME};
 pub use memory::{Bytes, MemoryType, RegionId, Span};
 pub use port::Port;

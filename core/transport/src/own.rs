@@ -1,7 +1,7 @@
 //! The `self` transport: a worker's lane to itself.
 
 use crate::{Attributes, Body, Bytes, Direct, Direction, DomainAttributes, Frame, Head, Lane};
-use crate::{Neighbour, Remote, Sent, Span};
+use crate::{Exposure, Neighbour, Remote, Sent, Span};
 use plait_base::Result;
 use std::mem;
 
@@ -10,6 +10,7 @@ pub(crate) const ATTRIBUTES: Attributes = Attributes {
     domain: DomainAttributes::host("process", true),
     crosses_hosts: false,
     direct_copy: true,
+    reads_from: None,
     durable: false,
     borrows: false,
     max_frame: 32 << 10,
@@ -99,7 +100,7 @@ impl Lane for OwnLane {
 }
 
 impl Direct for OwnLane {
-    unsafe fn expose(&mut self, span: &mut Span) -> Result<Remote> {
+    unsafe fn expose(&mut self, span: &mut Span, _role: Exposure) -> Result<Remote> {
         Ok(Remote { addr: span.addr.expose_provenance() as u64, key: 0 })
     }
 

@@ -102,12 +102,16 @@ impl Kind<Option<Duration>> for TimeOrInf {
 
 pub(super) struct Count {
     pub min: usize,
+    pub max: usize,
 }
 
 impl Kind<usize> for Count {
     fn parse(&self, text: &str) -> Parsed<usize> {
-        let count = units::count(text)?;
-        if count < self.min { Err("it is too small".into()) } else { Ok(count) }
+        match units::count(text)? {
+            count if count < self.min => Err("it is too small".into()),
+            count if count > self.max => Err("it is too large".into()),
+            count => Ok(count),
+        }
     }
 
     fn format(&self, value: &usize) -> String {
@@ -115,7 +119,10 @@ impl Kind<usize> for Count {
     }
 
     fn accepted(&self) -> String {
-        format!("a whole number of at least {}", self.min)
+        match *self {
+            Self { min, max: usize::MAX } => format!("a whole number of at least {min}"),
+            Self { min, max } => format!("a whole number from {min} to {max}"),
+        }
     }
 }
 

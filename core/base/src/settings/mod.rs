@@ -18,7 +18,7 @@ use table::TABLE;
 
 pub use kinds::DirectCopy;
 pub use sets::{DeviceSet, TransportSet};
-pub use table::Values;
+pub use table::{MAX_RAILS, Values};
 pub use units::{format_size, parse_size, parse_time};
 
 /// A value, or why its text was refused. The caller adds the setting, the text and its source.

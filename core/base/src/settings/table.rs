@@ -8,6 +8,9 @@ use super::Parsed;
 use super::kinds::{Count, DirectCopy, Kind, LogLevel, Size, SizeOrAuto, Switch, Time, TimeOrInf};
 use super::sets::{DeviceSet, Devices, TransportSet, Transports};
 
+/// The highest `max_rails`: exposed memory has room for this many keys.
+pub const MAX_RAILS: usize = 4;
+
 /// A row of the table, with its type erased.
 pub(super) struct Entry {
     pub name: &'static str,
@@ -51,6 +54,9 @@ settings! {
     /// The network interfaces that a worker address offers and dials from.
     net_devices: DeviceSet = "all", Devices;
 
+    /// The most network interfaces or RDMA ports over which one large message is striped.
+    max_rails: usize = "2", Count { min: 1, max: MAX_RAILS };
+
     /// Messages of at least this size are announced, and moved once matched.
     rndv_threshold: Option<u64> = "auto", SizeOrAuto;
 
@@ -68,7 +74,7 @@ settings! {
     handshake_timeout: Duration = "10s", Time { min: Duration::from_millis(10) };
 
     /// The most unfinished handshakes that a listener holds.
-    max_handshakes: usize = "1024", Count { min: 1 };
+    max_handshakes: usize = "1024", Count { min: 1, max: usize::MAX };
 
     /// How long cancelling a started send waits for the peer's answer before withdrawing the
     /// message without it.

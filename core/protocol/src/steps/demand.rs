@@ -11,7 +11,7 @@ use crate::wire::{Control, MAX_ANNOUNCED, MAX_MESSAGE};
 use plait_base::clock::Nanos;
 use plait_base::settings::DirectCopy;
 use plait_base::{Result, error};
-use plait_transport::{Direction, Frame, Remote, Span, Ticket};
+use plait_transport::{Direction, Exposure, Frame, Remote, Span, Ticket};
 use std::ops::Range;
 
 /// An announced message that a receive has matched.
@@ -103,7 +103,8 @@ pub fn start(shared: &mut Shared, peer: &mut Peer, id: u64, slot: Slot) {
     let timed = span.is_some() && peer.plan.direct == DirectCopy::Auto;
     let span = span.filter(|_| !timed || peer.inbox.chooser.get_or_insert_default().choose(len));
     // SAFETY: the request keeps its buffer until it is concealed or the lane is shut.
-    let exposed = span.and_then(|span| unsafe { peer.outlet.expose(span.part(0, len)) });
+    let exposed =
+        span.and_then(|span| unsafe { peer.outlet.expose(span.part(0, len), Exposure::Target) });
     let transfer = Transfer {
         slot,
         head: 0..len,

@@ -8,7 +8,7 @@ use crate::shared::Shared;
 use crate::wire::{Control, Flow, Packet};
 use plait_base::settings::DirectCopy;
 use plait_base::{Error, Result, error};
-use plait_transport::{Direction, Remote, Span};
+use plait_transport::{Direction, Exposure, Remote, Span};
 use std::ops::Range;
 
 /// The two sides' parts meet at a page, so that they share no cache line.
@@ -118,9 +118,13 @@ pub fn on_ready(
         && peer.plan.direct != DirectCopy::Off
         && let Some(span) = request.buffer.span()
         // SAFETY: the request keeps its buffer until it is concealed or the lane is shut.
-        && let Some((span, source)) = unsafe { peer.outlet.expose(span.part(0, len)) }
+        && let Some((span, source)) = unsafe { peer.outlet.expose(span.part(0, len), Exposure::Source) }
     {
-        let split = len / SHARES * peer.outbox.share / SPLIT_ALIGN * SPLIT_ALIGN;
+        let split = match peer.outlet.lane.attributes().reads_from {
+            None => len / SHARES * peer.outbox.share / SPLIT_ALIGN * SPLIT_ALIGN,
+            Some(reads_from) if len < reads_from => len,
+            Some(_) => 0,
+        };
         (transfer.head, transfer.tail) = (0..split, len..len);
         (transfer.exposed, transfer.target, transfer.being_read) = (Some(span), target, true);
         transfer.owes_frame = false;

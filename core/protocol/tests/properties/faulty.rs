@@ -75,7 +75,7 @@ impl Input<'_> {
     fn control(&mut self) -> Control {
         let (id, len, flag) = (self.id(), self.size(), self.flag());
         let (flow, remote) =
-            (self.pick(&Flow::ALL), Remote { addr: !id, key: self.below(4) as u64 });
+            (self.pick(&Flow::ALL), Remote { addr: !id, key: self.below(4) as u128 });
         match self.below(32) {
             0 => Control::Accept,
             1 => Control::Reject,

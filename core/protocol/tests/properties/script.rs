@@ -159,7 +159,11 @@ impl Lane for ScriptLane {
 }
 
 impl Direct for ScriptLane {
-    unsafe fn expose(&mut self, _span: &mut Span) -> Result<Remote> {
+    unsafe fn expose(
+        &mut self,
+        _span: &mut Span,
+        _role: plait_transport::Exposure,
+    ) -> Result<Remote> {
         self.exposed += 1;
         Ok(Remote { addr: 0, key: 0 })
     }

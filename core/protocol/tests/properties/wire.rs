@@ -23,7 +23,8 @@ fn every_packet(rng: &mut Rng) -> Vec<Packet> {
     let [id, tag, addr, key] = [(); 4].map(|()| rng.word() >> rng.pick(&[0, 0, 32, 63]));
     let random = rng.below(MAX_MESSAGE);
     let (len, flag) = (rng.pick(&[0, MAX_MESSAGE, random, random]), rng.one_in(2));
-    let (flow, remote) = (rng.pick(&Flow::ALL), Remote { addr, key });
+    let (flow, remote) =
+        (rng.pick(&Flow::ALL), Remote { addr, key: u128::from(key) << 64 | u128::from(!key) });
     let (operator, wide) = (rng.pick(&Operator::ALL), rng.one_in(2));
     let action = Action { operator, wide, fetches: flag, operand: addr, expected: key };
     let refusals = [Refusal::Key, Refusal::Rights, Refusal::Bounds, Refusal::Alignment];
@@ -114,7 +115,8 @@ fn a_body_that_is_a_byte_short_is_refused() {
 #[test]
 fn the_format_has_not_changed() {
     let (id, len, tag) = (0xa8a7_a6a5_a4a3_a2a1, 0x17_1615_1413_1211, 0xb8b7_b6b5_b4b3_b2b1);
-    let remote = Remote { addr: 0xc8c7_c6c5_c4c3_c2c1, key: 0xd8d7_d6d5_d4d3_d2d1 };
+    let remote =
+        Remote { addr: 0xc8c7_c6c5_c4c3_c2c1, key: 0xe8e7_e6e5_e4e3_e2e1_d8d7_d6d5_d4d3_d2d1 };
     let active = |announces| Packet::Active { len, id: 0xa4a3_a2a1, header_len: 0x7271, announces };
     let credit = |flow, answer| Credit { flow, bytes: len, answer };
     let others = [
@@ -140,11 +142,11 @@ fn the_format_has_not_changed() {
         (Ready { id, len, target: None }, "1411121314151617 a1a2a3a4a5a6a7a8"),
         (
             Ready { id, len, target: Some(remote) },
-            "1411121314151617 a1a2a3a4a5a6a7a8 c1c2c3c4c5c6c7c8 d1d2d3d4d5d6d7d8",
+            "1411121314151617 a1a2a3a4a5a6a7a8 c1c2c3c4c5c6c7c8 d1d2d3d4d5d6d7d8 e1e2e3e4e5e6e7e8",
         ),
         (
             Source { id, split: len, source: remote },
-            "1511121314151617 a1a2a3a4a5a6a7a8 c1c2c3c4c5c6c7c8 d1d2d3d4d5d6d7d8",
+            "1511121314151617 a1a2a3a4a5a6a7a8 c1c2c3c4c5c6c7c8 d1d2d3d4d5d6d7d8 e1e2e3e4e5e6e7e8",
         ),
         (Wrote { id, upto: len }, "1611121314151617 a1a2a3a4a5a6a7a8"),
         (Read { id, upto: len }, "1711121314151617 a1a2a3a4a5a6a7a8"),

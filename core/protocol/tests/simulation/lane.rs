@@ -208,7 +208,11 @@ impl Lane for SimLane {
 }
 
 impl Direct for SimLane {
-    unsafe fn expose(&mut self, span: &mut Span) -> Result<Remote> {
+    unsafe fn expose(
+        &mut self,
+        span: &mut Span,
+        _role: plait_transport::Exposure,
+    ) -> Result<Remote> {
         let link = &mut *self.link.borrow_mut();
         if link.model.flaky_copies && link.rng.one_in(8) {
             coverage::hit("exposure refused");
@@ -218,7 +222,7 @@ impl Direct for SimLane {
         self.next_key = key.saturating_add(1);
         span.region = Some(RegionId(key));
         link.ends[self.side].exposed.insert(key.get(), *span);
-        Ok(Remote { addr: span.addr.addr() as u64, key: key.get() })
+        Ok(Remote { addr: span.addr.addr() as u64, key: key.get().into() })
     }
 
     fn conceal(&mut self, span: Span) {
@@ -233,7 +237,8 @@ impl Direct for SimLane {
     unsafe fn copy(&mut self, way: Direction, mut local: Span, remote: Remote) -> Result<Sent> {
         let link = &mut *self.link.borrow_mut();
         let key = local.region.expect("copied memory has a region").0.get();
-        link.ends[self.side].reach(Remote { addr: local.addr.addr() as u64, key }, local.len);
+        link.ends[self.side]
+            .reach(Remote { addr: local.addr.addr() as u64, key: key.into() }, local.len);
         let flaky = link.model.flaky_copies;
         if link.severed || link.ends[1 - self.side].shut || flaky && link.rng.one_in(10) {
             coverage::hit("copy failed");

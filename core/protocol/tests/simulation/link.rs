@@ -33,6 +33,7 @@ impl Model {
         let mut attributes = rng.pick(&TRANSPORTS).clone();
         attributes.max_frame = rng.pick(&[1 << 10, 4 << 10, 32 << 10, 1 << 20]);
         attributes.direct_copy = !rng.one_in(6);
+        attributes.reads_from = rng.pick(&[None, None, Some(0), Some(20 << 10)]);
         attributes.domain.needs_registration = true;
         attributes.durable = rng.one_in(2);
         attributes.borrows = rng.one_in(3);
@@ -123,7 +124,8 @@ impl End {
 
     /// The address of `len` bytes that must lie in exposed memory.
     pub fn reach(&self, remote: Remote, len: usize) -> *mut u8 {
-        let span = self.exposed.get(&remote.key).expect("a copy names memory that is not exposed");
+        let span = u64::try_from(remote.key).ok().and_then(|key| self.exposed.get(&key));
+        let span = span.expect("a copy names memory that is not exposed");
         let offset = remote.addr as usize - span.addr.addr();
         assert!(offset + len <= span.len, "a copy goes past exposed memory");
         span.addr.wrapping_add(offset)

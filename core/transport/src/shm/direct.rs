@@ -2,7 +2,7 @@
 
 use super::doorbell::Doorbell;
 use super::segment::Segment;
-use crate::{Direct, Direction, Remote, Sent, Span};
+use crate::{Direct, Direction, Exposure, Remote, Sent, Span};
 use plait_base::{Error, Result, error};
 use std::cell::Cell;
 use std::io;
@@ -62,7 +62,7 @@ impl Gates {
 }
 
 impl Direct for Gates {
-    unsafe fn expose(&mut self, span: &mut Span) -> Result<Remote> {
+    unsafe fn expose(&mut self, span: &mut Span, _role: Exposure) -> Result<Remote> {
         self.exposures += 1;
         Ok(Remote { addr: span.addr.expose_provenance() as u64, key: 0 })
     }

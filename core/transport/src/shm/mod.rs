@@ -32,6 +32,7 @@ pub const ATTRIBUTES: Attributes = Attributes {
     domain: DomainAttributes::host("cross-memory", true),
     crosses_hosts: false,
     direct_copy: true,
+    reads_from: None,
     durable: true,
     borrows: false,
     max_frame: pool::CHUNK_BYTES,

@@ -157,7 +157,7 @@ proptest! {
 fn expose(end: &mut End, bytes: &mut [u8]) -> Remote {
     let mut span = Span::host(bytes.as_mut_ptr(), bytes.len());
     // SAFETY: the tests copy only while their buffers live.
-    unsafe { end.lane.direct().unwrap().expose(&mut span).unwrap() }
+    unsafe { end.lane.direct().unwrap().expose(&mut span, crate::Exposure::Target).unwrap() }
 }
 
 fn copy(end: &mut End, way: Direction, local: &mut [u8], remote: Remote) -> Result<usize> {

@@ -29,6 +29,7 @@ pub const ATTRIBUTES: Attributes = Attributes {
     domain: DomainAttributes::host("socket", false),
     crosses_hosts: true,
     direct_copy: false,
+    reads_from: None,
     durable: false,
     borrows: false,
     max_frame: frame::MAX_BODY,
