@@ -1,5 +1,7 @@
 //! `plait info`: what this build and this machine offer.
 
+mod rdma;
+
 use crate::Result;
 use crate::text::{bandwidth, columns};
 use plait::info::{self, Device, DomainAttributes, Transport};
@@ -18,12 +20,14 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let settings = Settings::from_env()?;
     let (devices, transports) = (info::devices()?, info::transports(&settings));
+    let rdma_ports = info::rdma_ports();
     let mut out = io::stdout().lock();
     if args.json {
         let all = json!({
             "version": info::VERSION,
             "wire_version": info::WIRE_VERSION,
             "devices": Value::from_iter(devices.iter().map(device_json)),
+            "rdma": rdma::json(&rdma_ports),
             "transports": Value::from_iter(transports.iter().map(transport_json)),
             "settings": Value::from_iter(settings.iter().map(setting_json)),
         });
@@ -31,6 +35,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     writeln!(out, "plait {}, wire version {}", info::VERSION, info::WIRE_VERSION)?;
     write!(out, "\nDevices\n{}", columns(devices.iter().map(device_cells)))?;
+    write!(out, "\n{}", rdma::text(&rdma_ports))?;
     for transport in &transports {
         let state = if transport.enabled { "enabled" } else { "disabled by the settings" };
         writeln!(out, "\nTransport {} ({state})", transport.attributes.name)?;

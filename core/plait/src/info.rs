@@ -6,6 +6,7 @@ pub use plait_protocol::Protocol;
 pub use plait_transport::{
     Attributes, Device, DomainAttributes, MemoryType, WIRE_VERSION, devices,
 };
+pub use plait_transport::{Gid, GidKind, RdmaAtomics, RdmaPortInfo, rdma_ports};
 
 /// The version of the library.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -21,6 +21,7 @@ mod service;
 mod shm;
 mod stripes;
 mod tcp;
+mod verbs;
 mod wide;
 
 pub use any_lane::AnyLane;
@@ -34,6 +35,7 @@ pub use memory::{Bytes, MemoryType, RegionId, Span};
 pub use port::Port;
 pub use service::Service;
 pub use shm::{Allocation, Label, Locator, View};
+pub use verbs::{Gid, GidKind, RdmaAtomics, RdmaPortInfo, rdma_ports};
 #[doc(hidden)]
 pub use {shm::fuzz_shm_records, tcp::fuzz_tcp_frames};
 

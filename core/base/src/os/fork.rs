@@ -137,3 +137,43 @@ impl Drop for Fd {
         }
     }
 }
+
+/// A descriptor that a C library owns, listed so that a forked child closes its copy.
+#[derive(Debug)]
+pub struct Borrowed {
+    raw: RawFd,
+    lineage: Lineage,
+    listed: bool,
+}
+
+impl Borrowed {
+    /// Lists a descriptor. A fork between its opening and this call leaves a copy in that child.
+    ///
+    /// # Safety
+    /// It stays open until this is given back or dropped, and is not used through this afterwards.
+    /// A forked child neither uses it nor has the library close it.
+    pub unsafe fn new(raw: RawFd) -> Self {
+        ForkGuard::hold().0.insert(raw);
+        Self { raw, lineage: Lineage::current(), listed: true }
+    }
+
+    /// Takes it off the list. Call this just before the library closes it.
+    pub fn give_back(&mut self) {
+        if std::mem::take(&mut self.listed) && !self.lineage.is_inherited() {
+            ForkGuard::hold().0.remove(&self.raw);
+        }
+    }
+}
+
+impl AsFd for Borrowed {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the caller of `new` vouched that it is open.
+        unsafe { BorrowedFd::borrow_raw(self.raw) }
+    }
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        self.give_back();
+    }
+}

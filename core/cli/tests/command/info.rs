@@ -9,6 +9,7 @@ fn the_text_has_every_section() {
     for expected in [
         concat!("plait ", env!("CARGO_PKG_VERSION"), ", wire version "),
         "127.0.0.1",
+        "RDMA port",
         "Transport shm (disabled by the settings)",
         "Transport tcp (enabled)",
         "cost estimates",
@@ -28,6 +29,8 @@ fn the_json_follows_the_settings() {
     assert_eq!(info["version"], plait::info::VERSION);
     assert_eq!(info["wire_version"], plait::info::WIRE_VERSION);
     assert!(info["devices"].as_array().unwrap().iter().any(|device| device["loopback"] == true));
+    let rdma = &info["rdma"];
+    assert_eq!(rdma["ports"].as_array().unwrap().is_empty(), rdma["unavailable"].is_string());
 
     let named = |list: &str, name: &str| {
         info[list].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()
