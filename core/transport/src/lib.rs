@@ -16,6 +16,7 @@ mod connect;
 mod lane;
 mod memory;
 mod own;
+mod pinning;
 mod port;
 mod service;
 mod shm;

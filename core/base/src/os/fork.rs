@@ -7,11 +7,13 @@ use crate::{Result, error, lock};
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, Once};
 
 static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 static FORKS: AtomicU32 = AtomicU32::new(0);
+static PHASE: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// The list's lock, held by the forking thread from before the fork until after it.
@@ -20,13 +22,16 @@ thread_local! {
 
 extern "C" fn before_fork() {
     _ = FORKING.try_with(|held| held.replace(Some(ForkGuard(lock(&OPEN)))));
+    PHASE.fetch_add(1, SeqCst);
 }
 
 extern "C" fn in_parent() {
+    PHASE.fetch_add(1, SeqCst);
     _ = FORKING.try_with(RefCell::take);
 }
 
 extern "C" fn in_child() {
+    PHASE.store(0, SeqCst);
     FORKS.fetch_add(1, Relaxed);
     if let Ok(Some(mut guard)) = FORKING.try_with(RefCell::take) {
         for &fd in guard.0.iter() {
@@ -44,6 +49,14 @@ fn watch_forks() {
     WATCHING.call_once(|| unsafe {
         libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
     });
+}
+
+/// Goes up as this process starts a fork and again as it ends it, so it is odd during one.
+///
+/// It counts from the first [`Lineage`] or [`ForkGuard`].
+#[inline]
+pub fn fork_phase() -> u64 {
+    PHASE.load(SeqCst)
 }
 
 /// Remembers which process made something, to recognise it when it is inherited through `fork`.

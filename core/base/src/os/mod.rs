@@ -6,7 +6,7 @@ mod mapping;
 mod pages;
 mod poll;
 
-pub use fork::{Borrowed, Fd, ForkGuard, Lineage};
+pub use fork::{Borrowed, Fd, ForkGuard, Lineage, fork_phase};
 pub use mapping::Mapping;
 pub use pages::Pages;
 pub use poll::{Alarm, Bell, Epoll};
