@@ -11,6 +11,8 @@ mod maps;
 mod monitor;
 mod reader;
 mod table;
+#[cfg(test)]
+mod tests;
 mod userfault;
 
 pub use cache::{Cache, Known};
