@@ -30,7 +30,7 @@ impl Context {
     pub fn with_settings(settings: Settings) -> Result<Self> {
         plait_base::log::init(settings.values().log_level);
         let service = Service::start(settings.values())?;
-        let regions = Registry::new(service.context_id());
+        let regions = Registry::new(service.context_id(), Some(service.domain.clone()));
         Ok(Self { service, regions, settings: Arc::new(settings) })
     }
 

@@ -47,6 +47,10 @@ impl fmt::Debug for Waker {
     }
 }
 
+fn wake(engine: &mut Engine, token: u64) {
+    Endpoint::from_bits(token).into_iter().for_each(|it| engine.wake(it));
+}
+
 pub(crate) struct Driver {
     pub engine: Engine,
     pub wireup: Wireup,
@@ -175,8 +179,16 @@ impl Driver {
         if self.engine.effort().is_none_or(|effort| effort - self.looked.0 >= LOOK_PERIOD_NS) {
             self.look(Some(0));
         }
+        if self.port.has_queues() {
+            self.poll_queues();
+        }
         let exchanged = self.exchange();
         self.engine.poll(waiting && !exchanged) | exchanged
+    }
+
+    #[inline(never)]
+    fn poll_queues(&mut self) {
+        self.port.poll(|token| wake(&mut self.engine, token));
     }
 
     #[inline]
@@ -192,9 +204,7 @@ impl Driver {
     #[inline(never)]
     fn look(&mut self, timeout: Option<Nanos>) {
         let engine = &mut self.engine;
-        self.port.wait(timeout, |token| {
-            Endpoint::from_bits(token).into_iter().for_each(|it| engine.wake(it))
-        });
+        self.port.wait(timeout, |token| wake(engine, token));
         self.looked.0 = engine.effort().unwrap_or(self.looked.0);
     }
 
@@ -248,7 +258,7 @@ impl Driver {
     pub fn park(&mut self, until: Option<Nanos>) -> bool {
         // Whatever comes next must look at once, even if a send has made some lane hot by then.
         self.look_soon();
-        if self.unseen || self.exchange() || !self.engine.park() {
+        if self.unseen || self.exchange() || !self.engine.park() || !self.port.park() {
             return false;
         }
         self.port.set_alarm(self.engine.next_deadline().into_iter().chain(until).min());

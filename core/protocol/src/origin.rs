@@ -1,7 +1,8 @@
 //! One-sided operations on one endpoint, as the side that starts them keeps them.
 //!
-//! An operation on a mapped region is done by the processor. Any other is sent as frames, which the
-//! target handles in order. Gets, fetching atomics and syncs are *questions*: it answers them in order.
+//! An operation on a mapped region is done by the processor. One that the lane can *offload* is
+//! done by its device. Any other is sent as frames, which the target handles in order.
+//! Gets, fetching atomics and syncs are *questions*: it answers them in order.
 
 use crate::RemoteKey;
 use crate::memory::Action;
@@ -19,13 +20,15 @@ pub enum Verb {
 }
 
 /// Something that waits its turn. `order` is its place among the worker's operations.
+#[derive(Clone)]
 pub struct Queued {
     pub order: u64,
     pub step: Step,
 }
 
+#[derive(Clone)]
 pub enum Step {
-    /// It holds the key only if that may be mapped.
+    /// It holds the key only if that may be mapped, or names devices.
     Access {
         slot: Slot,
         verb: Verb,
@@ -78,6 +81,12 @@ pub struct Origin {
     /// The lane is receiving the first awaited bytes straight into their buffer.
     pub placing: bool,
 
+    /// What the lane's device is doing, and how many of those are not puts.
+    pub offloaded: VecDeque<Queued>,
+    pub offloaded_questions: usize,
+    /// A fence lies between some of those and whatever comes next.
+    pub behind_offloaded: bool,
+
     /// Numbers of operations: the last that was sent, the last question, the last get, and the last
     /// that is known to be complete at the target.
     pub sent: u64,
@@ -101,7 +110,16 @@ impl Origin {
     /// Whether nothing is under way, or left to report.
     #[inline]
     pub fn is_quiet(&self) -> bool {
-        self.queue.is_empty() && self.awaited.is_empty() && !self.unsynced && self.refusal.is_none()
+        self.is_confirmed() && self.refusal.is_none()
+    }
+
+    /// Whether every operation is complete at the target.
+    #[inline]
+    pub fn is_confirmed(&self) -> bool {
+        self.queue.is_empty()
+            && self.awaited.is_empty()
+            && self.offloaded.is_empty()
+            && !self.unsynced
     }
 
     /// Whether the target has yet to confirm a put or an atomic.
@@ -113,7 +131,8 @@ impl Origin {
     /// puts and atomics as they arrive, but reads for a get only when its lane has room.
     #[inline]
     pub fn oldest(&self) -> Option<u64> {
-        self.awaited.front().map(|it| it.order).or_else(|| self.queue.front().map(|it| it.order))
+        let unsent = self.offloaded.front().or(self.queue.front()).map(|it| it.order);
+        self.awaited.front().map(|it| it.order).into_iter().chain(unsent).min()
     }
 
     /// Whether the send with this order must wait, given that of the last fence.
@@ -150,7 +169,7 @@ impl Origin {
         })
     }
 
-    /// Takes out every request. Answers that are still to come will be dropped.
+    /// Takes out every request that no device is at. Answers that are still to come will be dropped.
     pub fn take_requests(&mut self) -> Vec<Slot> {
         self.queued_fences = 0;
         let awaited = self.awaited.iter_mut().filter_map(|it| it.slot.take());
@@ -159,7 +178,7 @@ impl Origin {
 }
 
 impl Step {
-    fn slot(&self) -> Option<Slot> {
+    pub fn slot(&self) -> Option<Slot> {
         match *self {
             Self::Access { slot, .. } | Self::Flush(slot) => Some(slot),
             Self::Fence => None,

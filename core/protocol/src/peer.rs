@@ -222,6 +222,7 @@ impl Peer {
         if self.origin.is_quiet() && self.target.owed.is_empty() {
             self.origin.queue.shrink_to(KEPT);
             self.origin.awaited.shrink_to(KEPT);
+            self.origin.offloaded.shrink_to(KEPT);
             self.target.owed.shrink_to(KEPT);
         }
     }

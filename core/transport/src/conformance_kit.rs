@@ -100,7 +100,7 @@ pub fn tcp_pair() -> [Maker; 2] {
 }
 
 impl End {
-    fn new(lane: Box<dyn Lane>, epoll: Rc<Epoll>, _service: Option<Arc<Service>>) -> Self {
+    pub fn new(lane: Box<dyn Lane>, epoll: Rc<Epoll>, _service: Option<Arc<Service>>) -> Self {
         Self { lane, epoll, places: false, target: Vec::new(), placed: 0, _service }
     }
 
@@ -205,6 +205,13 @@ impl End {
         if self.lane.park(blocked) {
             assert!(self.wakes_within(PATIENCE), "a wake-up was lost");
             self.lane.unpark();
+        }
+    }
+
+    /// Shuts the lane, sleeping while that has to wait.
+    pub fn shut(&mut self) {
+        while !self.lane.shut() {
+            assert!(self.wakes_within(PATIENCE), "a wake-up was lost");
         }
     }
 

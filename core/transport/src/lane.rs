@@ -1,6 +1,6 @@
 //! The trait behind which every transport stands.
 
-use crate::{Attributes, Bytes, Span};
+use crate::{Access, Attributes, Bytes, Outcome, Span, Started};
 use plait_base::Result;
 
 /// A body of up to this many bytes is never cut: a lane takes all of it or nothing.
@@ -76,6 +76,7 @@ enum Stage {
     Whole,
     Offer,
     Placed,
+    Outcome,
 }
 
 impl Frame {
@@ -93,6 +94,28 @@ impl Frame {
     /// A frame whose `len` bytes went where [`Lane::place`] said.
     pub fn placed(head: Head, len: usize) -> Self {
         Self { stage: Stage::Placed, ..Self::offer(head, len) }
+    }
+
+    /// No frame of the peer's, but news of an [offloaded](Lane::offload) operation.
+    pub fn outcome(outcome: Outcome) -> Self {
+        let head = match outcome {
+            Outcome::Done(value) => Head(0, value),
+            Outcome::Refused => Head(1, 0),
+            Outcome::Undone => Head(2, 0),
+            Outcome::Room => Head(3, 0),
+        };
+        Self { head, body: Bytes::EMPTY, stage: Stage::Outcome }
+    }
+
+    /// The news, if this is an [outcome](Self::outcome).
+    #[inline]
+    pub fn as_outcome(&self) -> Option<Outcome> {
+        (self.stage == Stage::Outcome).then_some(match self.head {
+            Head(0, value) => Outcome::Done(value),
+            Head(1, _) => Outcome::Refused,
+            Head(2, _) => Outcome::Undone,
+            _ => Outcome::Room,
+        })
     }
 
     /// Whether the body can be read.
@@ -173,6 +196,15 @@ pub trait Lane {
     /// Copies between buffers, if this lane can make them.
     fn direct(&mut self) -> Option<&mut dyn Direct> {
         None
+    }
+
+    /// Has the device do a one-sided operation, if it can.
+    ///
+    /// # Safety
+    /// If it starts, its memory must stay valid until its outcome comes or [`shut`](Self::shut)
+    /// returns true.
+    unsafe fn offload(&mut self, _access: &Access<'_>) -> Started {
+        Started::Never
     }
 
     /// The peer, if its allocations may be mapped. `None` from the wake-up that tells of its end.

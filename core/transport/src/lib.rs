@@ -8,6 +8,7 @@
 
 mod any_lane;
 mod attributes;
+mod codec;
 #[cfg(test)]
 mod conformance;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod conformance_kit;
 mod connect;
 mod lane;
 mod memory;
+mod offload;
 mod own;
 mod pinning;
 mod port;
@@ -33,15 +35,19 @@ pub use connect::{
 pub use lane::{Body, Direct, Direction, Exposure, Frame, Head, Lane, Remote, Sent, Ticket};
 pub use lane::{Neighbour, WHOLE_FRAME};
 pub use memory::{Bytes, MemoryType, RegionId, Span};
+pub use offload::{Access, DeviceKey, Outcome, Started, Task};
+pub use pinning::Known;
 pub use port::Port;
 pub use service::Service;
 pub use shm::{Allocation, Label, Locator, View};
+pub use verbs::{Domain, Export};
 pub use verbs::{Gid, GidKind, RdmaAtomics, RdmaPortInfo, rdma_ports};
 #[doc(hidden)]
 pub use {shm::fuzz_shm_records, tcp::fuzz_tcp_frames};
 
 /// Every transport, fastest first.
-pub const TRANSPORTS: [&Attributes; 3] = [&own::ATTRIBUTES, &shm::ATTRIBUTES, &tcp::ATTRIBUTES];
+pub const TRANSPORTS: [&Attributes; 5] =
+    [&own::ATTRIBUTES, &shm::ATTRIBUTES, &verbs::RC, &verbs::UD, &tcp::ATTRIBUTES];
 
 /// A lane whose frames come back to itself, for a worker of the context with this id.
 pub fn own_lane(context: u64) -> Box<dyn Lane> {

@@ -1,6 +1,7 @@
 //! A worker's source of lanes, and the place where it sleeps.
 
 use crate::connect::{Address, Ends, Hub, Link, Mailbox, News, Wakeup};
+use crate::verbs::{Depot, Fabric};
 use crate::{AnyLane, Service, shm, tcp};
 use plait_base::clock::Nanos;
 use plait_base::os::{self, Alarm, Epoll};
@@ -13,6 +14,7 @@ use std::sync::{Arc, mpsc};
 
 const BELL: u64 = 0;
 const ALARM: u64 = 1;
+const DEVICES: u64 = 2;
 const FIRST_LANE: u64 = 1 << 32;
 
 /// Makes a worker's connections, on the service thread, and wakes it for their traffic.
@@ -27,6 +29,9 @@ pub struct Port {
     address: Option<Address>,
     pool: Option<Rc<RefCell<shm::Pool>>>,
     buffers: Rc<tcp::Buffers>,
+    depot: Arc<Depot>,
+    /// From the first RDMA lane on.
+    fabric: Option<Box<Fabric>>,
     service: Arc<Service>,
 }
 
@@ -40,9 +45,22 @@ impl Port {
         let id = u64::from_ne_bytes(os::random()?);
         let (values, identity, theirs) =
             (service.values.clone(), service.identity, mailbox.clone());
-        call(&service, move || Hub::open(id, values, identity, theirs))??;
+        let depot = Depot::new(service.domain.clone(), Wakeup(mailbox.clone()));
+        let shared = depot.clone();
+        call(&service, move || Hub::open(id, values, identity, theirs, shared))??;
         let buffers = Rc::default();
-        Ok(Self { id, mailbox, epoll, alarm, address: None, pool: None, buffers, service })
+        Ok(Self {
+            id,
+            mailbox,
+            epoll,
+            alarm,
+            address: None,
+            pool: None,
+            buffers,
+            depot,
+            fabric: None,
+            service,
+        })
     }
 
     /// The worker's random id.
@@ -153,7 +171,34 @@ impl Port {
                 lane.set_token(token);
                 Ok(AnyLane::shm(lane))
             }
+            Ends::Rdma(parts) => {
+                let make =
+                    || Box::new(Fabric::new(self.depot.clone(), self.epoll.clone(), DEVICES));
+                self.fabric.get_or_insert_with(make).attach(*parts, token)
+            }
         }
+    }
+
+    /// Whether there are queues to [poll](Self::poll).
+    #[inline(always)]
+    pub fn has_queues(&self) -> bool {
+        self.fabric.is_some()
+    }
+
+    /// Polls the queues that RDMA lanes share, with no system call, and passes `woken` each lane that
+    /// this gave a wake-up. Those lanes get frames by no other means.
+    #[inline]
+    pub fn poll(&mut self, mut woken: impl FnMut(u64)) {
+        if let Some(fabric) = self.fabric.as_mut().filter(|_| !self.service.lineage.is_inherited())
+        {
+            fabric.poll(&mut woken);
+        }
+    }
+
+    /// Makes those queues end a [`wait`](Self::wait), once every lane is parked. False if there is
+    /// something to poll.
+    pub fn park(&mut self) -> bool {
+        self.service.lineage.is_inherited() || self.fabric.as_mut().is_none_or(|it| it.park())
     }
 
     /// Sleeps up to `timeout` (`None`: for ever), and passes `woken` the token of each lane that
@@ -167,6 +212,7 @@ impl Port {
             BELL => {}
             // So that setting the same time again rings again.
             ALARM => self.alarm.set(None),
+            DEVICES => self.fabric.iter().for_each(|fabric| fabric.take_events(&mut woken)),
             lane => {
                 self.pool.iter().for_each(|pool| pool.borrow_mut().woken(lane));
                 woken(lane);

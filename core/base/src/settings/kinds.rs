@@ -14,12 +14,34 @@ pub(super) trait Kind<T> {
     fn accepted(&self) -> String;
 }
 
-/// Whether the kernel copies large messages straight between two local processes.
+/// Whether large messages are copied straight from buffer to buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DirectCopy {
     /// When that is measured to be faster.
     Auto,
     /// Whenever the kernel allows it.
+    On,
+    /// Never.
+    Off,
+}
+
+/// How work requests are handed to an RDMA device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Posting {
+    /// The extended way, where the device offers it.
+    Auto,
+    /// `ibv_post_send`.
+    Classic,
+    /// The `ibv_wr_*` calls.
+    Extended,
+}
+
+/// Whether RDMA devices do atomics on this context's regions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceAtomics {
+    /// If theirs are atomic with the processors'.
+    Auto,
+    /// Even if they are atomic only with each other.
     On,
     /// Never.
     Off,
@@ -126,24 +148,72 @@ impl Kind<usize> for Count {
     }
 }
 
-pub(super) struct Switch;
+/// A number that fits a field of RDMA's, in decimal or hexadecimal; or `auto`.
+pub(super) struct CodeOrAuto {
+    pub max: u16,
+}
 
-impl Kind<DirectCopy> for Switch {
-    fn parse(&self, text: &str) -> Parsed<DirectCopy> {
-        match text.to_ascii_lowercase().as_str() {
-            "auto" => Ok(DirectCopy::Auto),
-            "on" | "yes" | "y" | "true" | "1" => Ok(DirectCopy::On),
-            "off" | "no" | "n" | "false" | "0" => Ok(DirectCopy::Off),
-            other => Err(names::unknown("choice", other, ["auto", "on", "off"])),
+impl Kind<Option<u16>> for CodeOrAuto {
+    fn parse(&self, text: &str) -> Parsed<Option<u16>> {
+        let text = text.to_ascii_lowercase();
+        let number = match text.strip_prefix("0x") {
+            _ if text == "auto" => return Ok(None),
+            Some(digits) if digits.bytes().all(|it| it.is_ascii_hexdigit()) => {
+                usize::from_str_radix(digits, 16).map_err(|cause| cause.to_string())?
+            }
+            _ => units::count(&text)?,
+        };
+        let code = u16::try_from(number).ok().filter(|&code| code <= self.max);
+        code.map(Some).ok_or_else(|| "it is too large".into())
+    }
+
+    fn format(&self, value: &Option<u16>) -> String {
+        match value {
+            None => "auto".into(),
+            Some(code @ 256..) => format!("{code:#06x}"),
+            Some(code) => code.to_string(),
         }
     }
 
-    fn format(&self, value: &DirectCopy) -> String {
-        format!("{value:?}").to_ascii_lowercase()
+    fn accepted(&self) -> String {
+        format!("auto, or a number from 0 to {}", self.format(&Some(self.max)))
+    }
+}
+
+/// One of a few words. `on` and `off` have their usual other spellings.
+pub(super) struct OneOf<T: 'static>(pub &'static [(&'static str, T)]);
+
+pub(super) const DIRECT_COPY: OneOf<DirectCopy> =
+    OneOf(&[("auto", DirectCopy::Auto), ("on", DirectCopy::On), ("off", DirectCopy::Off)]);
+pub(super) const DEVICE_ATOMICS: OneOf<DeviceAtomics> =
+    OneOf(&[("auto", DeviceAtomics::Auto), ("on", DeviceAtomics::On), ("off", DeviceAtomics::Off)]);
+pub(super) const POSTING: OneOf<Posting> = OneOf(&[
+    ("auto", Posting::Auto),
+    ("classic", Posting::Classic),
+    ("extended", Posting::Extended),
+]);
+pub(super) const SWITCH: OneOf<bool> = OneOf(&[("on", true), ("off", false)]);
+
+impl<T: Copy + PartialEq> Kind<T> for OneOf<T> {
+    fn parse(&self, text: &str) -> Parsed<T> {
+        let text = text.to_ascii_lowercase();
+        let word = match text.as_str() {
+            "yes" | "y" | "true" | "1" => "on",
+            "no" | "n" | "false" | "0" => "off",
+            other => other,
+        };
+        let found = self.0.iter().find(|it| it.0 == word).map(|it| it.1);
+        found.ok_or_else(|| names::unknown("choice", &text, self.0.iter().map(|it| it.0)))
+    }
+
+    fn format(&self, value: &T) -> String {
+        self.0.iter().filter(|it| it.1 == *value).map(|it| it.0).collect()
     }
 
     fn accepted(&self) -> String {
-        "auto, on or off".into()
+        let words: Vec<_> = self.0.iter().map(|it| it.0).collect();
+        let (most, last) = words.split_at(words.len() - 1);
+        format!("{} or {}", most.join(", "), last[0])
     }
 }
 

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use crate::{Error, Result, error};
 use table::TABLE;
 
-pub use kinds::DirectCopy;
+pub use kinds::{DeviceAtomics, DirectCopy, Posting};
 pub use sets::{DeviceSet, TransportSet};
 pub use table::{MAX_RAILS, Values};
 pub use units::{format_size, parse_size, parse_time};

@@ -25,7 +25,11 @@ pub(super) fn advice(name: &str, spell: fn(&str) -> String) -> String {
 }
 
 /// Says that `word` is no known `noun`, with a suggestion if one is close.
-pub(super) fn unknown<const N: usize>(noun: &str, word: &str, known: [&'static str; N]) -> String {
+pub(super) fn unknown(
+    noun: &str,
+    word: &str,
+    known: impl IntoIterator<Item = &'static str>,
+) -> String {
     match nearest(&normalize(word), known.into_iter()) {
         Some(near) => format!("{word:?} is not a known {noun} (did you mean {near}?)"),
         None => format!("{word:?} is not a known {noun}"),

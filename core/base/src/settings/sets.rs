@@ -3,15 +3,17 @@
 use super::kinds::Kind;
 use super::{Parsed, names};
 
-const TRANSPORTS: [&str; 3] = ["self", "shm", "tcp"];
+const TRANSPORTS: [&str; 5] = ["self", "shm", "rc", "ud", "tcp"];
 const SHM_ALIASES: [&str; 7] = ["sm", "mm", "posix", "sysv", "cma", "knem", "xpmem"];
+const RC_ALIASES: [&str; 7] = ["rc_verbs", "rc_v", "rc_mlx5", "rc_x", "dc", "dc_mlx5", "dc_x"];
+const UD_ALIASES: [&str; 4] = ["ud_verbs", "ud_v", "ud_mlx5", "ud_x"];
 
 /// The transports that may be used. Never empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TransportSet([bool; TRANSPORTS.len()]);
 
 impl TransportSet {
-    /// Whether the transport `"self"`, `"shm"` or `"tcp"` may be used.
+    /// Whether the transport of this name may be used.
     pub fn contains(&self, name: &str) -> bool {
         self.names().any(|enabled| enabled == name)
     }
@@ -22,8 +24,9 @@ impl TransportSet {
 
     /// The set of the `listed` results of [`transport_named`], or of all others if `negated`.
     pub(super) fn select(negated: bool, listed: &[&str]) -> Parsed<Self> {
-        let all = listed.contains(&"all");
-        let set = Self(TRANSPORTS.map(|name| (all || listed.contains(&name)) != negated));
+        let (all, rdma) = (listed.contains(&"all"), listed.contains(&"ib"));
+        let is_listed = |name| all || listed.contains(&name) || rdma && matches!(name, "rc" | "ud");
+        let set = Self(TRANSPORTS.map(|name| is_listed(name) != negated));
         if set.names().next().is_none() {
             return Err("it leaves no transport that plait has".into());
         }
@@ -31,10 +34,12 @@ impl TransportSet {
     }
 }
 
-/// Our own word for a transport, one of its aliases, or `all`.
+/// Our own word for a transport, one of its aliases, `ib` or `all`.
 pub(super) fn transport_named(name: &str) -> Option<&'static str> {
     let is = |known: &&str| known.eq_ignore_ascii_case(name);
-    TRANSPORTS.into_iter().chain(["all"]).find(is).or(SHM_ALIASES.iter().any(is).then_some("shm"))
+    let aliases = [("shm", &SHM_ALIASES[..]), ("rc", &RC_ALIASES), ("ud", &UD_ALIASES)];
+    let aliased = || aliases.into_iter().find(|it| it.1.iter().any(is)).map(|it| it.0);
+    TRANSPORTS.into_iter().chain(["all", "ib"]).find(is).or_else(aliased)
 }
 
 pub(super) struct Transports;
@@ -61,7 +66,7 @@ impl Kind<TransportSet> for Transports {
     }
 }
 
-/// The network interfaces that may be used.
+/// The network interfaces and RDMA ports that may be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceSet {
     negated: bool,
@@ -69,6 +74,14 @@ pub struct DeviceSet {
 }
 
 impl DeviceSet {
+    /// Every device.
+    pub const ALL: Self = Self { negated: true, names: Vec::new() };
+
+    /// Whether a device that goes by all these names may be used.
+    pub fn contains_any<'a>(&self, mut names: impl Iterator<Item = &'a String>) -> bool {
+        names.any(|name| self.names.contains(name)) != self.negated
+    }
+
     /// Whether the interface may be used.
     pub fn contains(&self, interface: &str) -> bool {
         self.names.iter().any(|name| name == interface) != self.negated
@@ -87,7 +100,7 @@ impl Kind<DeviceSet> for Devices {
         let (negated, items) = split_list(text)?;
         match (items.iter().any(|item| item.eq_ignore_ascii_case("all")), negated) {
             (true, true) => Err("it leaves no interface".into()),
-            (true, false) => Ok(DeviceSet { negated: true, names: Vec::new() }),
+            (true, false) => Ok(DeviceSet::ALL),
             _ => Ok(DeviceSet { negated, names: items.into_iter().map(String::from).collect() }),
         }
     }
@@ -101,7 +114,7 @@ impl Kind<DeviceSet> for Devices {
     }
 
     fn accepted(&self) -> String {
-        "all, or a comma list of interface names such as eth0,ib0, with ^ in front to exclude"
+        "all, or a comma list of interfaces and RDMA ports such as eth0,mlx5_0:1, with ^ in front to exclude"
             .into()
     }
 }

@@ -5,7 +5,10 @@ use std::time::Duration;
 use tracing::Level;
 
 use super::Parsed;
-use super::kinds::{Count, DirectCopy, Kind, LogLevel, Size, SizeOrAuto, Switch, Time, TimeOrInf};
+use super::kinds::{CodeOrAuto, Count, Kind, LogLevel, Size, SizeOrAuto, Time, TimeOrInf};
+use super::kinds::{
+    DEVICE_ATOMICS, DIRECT_COPY, DeviceAtomics, DirectCopy, POSTING, Posting, SWITCH,
+};
 use super::sets::{DeviceSet, Devices, TransportSet, Transports};
 
 /// The highest `max_rails`: exposed memory has room for this many keys.
@@ -51,7 +54,8 @@ settings! {
     /// The transports that may be used.
     transports: TransportSet = "all", Transports;
 
-    /// The network interfaces that a worker address offers and dials from.
+    /// The network interfaces that a worker address offers and dials from, and the RDMA ports that
+    /// may be used.
     net_devices: DeviceSet = "all", Devices;
 
     /// The most network interfaces or RDMA ports over which one large message is striped.
@@ -67,7 +71,7 @@ settings! {
     /// The most that a shared worker allocates for one message whose size the peer chose.
     max_allocation: u64 = "8 GiB", Size;
 
-    /// A TCP peer whose host stops answering is reported within this time.
+    /// A peer whose host stops answering is reported within this time.
     keepalive_timeout: Option<Duration> = "30s", TimeOrInf { min: Duration::from_secs(2) };
 
     /// The time allowed for making a connection.
@@ -80,12 +84,44 @@ settings! {
     /// message without it.
     cancel_grace: Duration = "100ms", Time { min: Duration::ZERO };
 
-    /// Whether the kernel copies large messages between local processes straight from buffer to
-    /// buffer. `auto` measures both ways and takes the faster.
-    direct_copy: DirectCopy = "auto", Switch;
+    /// Whether large messages go straight from buffer to buffer. Between local processes, `auto`
+    /// measures both ways and takes the faster.
+    direct_copy: DirectCopy = "auto", DIRECT_COPY;
 
     /// The longest that a wait polls before it sleeps.
     spin_time: Duration = "50us", Time { min: Duration::ZERO };
+
+    /// A worker with this many `rc` peers reaches further ones by `ud`, if both sides allow that.
+    max_rc_peers: usize = "1024", Count { min: 0, max: usize::MAX };
+
+    /// The most of the program's memory that a context keeps pinned for later RDMA transfers.
+    pin_cache: u64 = "4 GiB", Size;
+
+    /// How work requests are posted: by `ibv_post_send`, or by the `ibv_wr_*` calls.
+    rdma_posting: Posting = "auto", POSTING;
+
+    /// Whether devices do peers' 64-bit add and compare-and-swap on this context's regions. `auto`
+    /// lets those whose atomics are atomic with the processors'.
+    rdma_atomics: DeviceAtomics = "auto", DEVICE_ATOMICS;
+
+    /// How long an RDMA device waits for an acknowledgement. A way that stays silent seven times as
+    /// long is given up.
+    rdma_timeout: Duration = "1s", Time { min: Duration::from_millis(1) };
+
+    /// The entry of each port's GID table to send from.
+    rdma_gid_index: Option<u16> = "auto", CodeOrAuto { max: 255 };
+
+    /// The partition key, with or without its membership bit.
+    rdma_pkey: Option<u16> = "auto", CodeOrAuto { max: 0xffff };
+
+    /// The service level of RDMA packets.
+    rdma_service_level: usize = "0", Count { min: 0, max: 15 };
+
+    /// The traffic class of RDMA packets. On RoCE v2 that is four times the DSCP.
+    rdma_traffic_class: usize = "0", Count { min: 0, max: 255 };
+
+    /// Whether a device may write the bytes of a message to memory in any order.
+    rdma_relaxed_ordering: bool = "on", SWITCH;
 
     /// How much is logged to stderr.
     log_level: Option<Level> = "off", LogLevel;

@@ -1,8 +1,8 @@
 //! UCX's variables, translated so that existing job scripts keep working.
 
-use super::Parsed;
 use super::kinds::{Kind, SizeOrAuto};
 use super::sets::{TransportSet, Transports, split_list, transport_named};
+use super::{MAX_RAILS, Parsed, units};
 
 /// A UCX variable that stands in for a setting that nothing else sets.
 pub(super) struct Fallback {
@@ -12,15 +12,30 @@ pub(super) struct Fallback {
     pub translate: fn(&str) -> Parsed<String>,
 }
 
-pub(super) const FALLBACKS: [Fallback; 4] = [
+pub(super) const FALLBACKS: [Fallback; 9] = [
     Fallback { variable: "UCX_TLS", setting: "transports", translate: transports },
     Fallback { variable: "UCX_NET_DEVICES", setting: "net_devices", translate: |s| Ok(s.into()) },
     Fallback { variable: "UCX_RNDV_THRESH", setting: "rndv_threshold", translate: threshold },
     Fallback { variable: "UCX_LOG_LEVEL", setting: "log_level", translate: log_level },
+    Fallback { variable: "UCX_MAX_RNDV_RAILS", setting: "max_rails", translate: rails },
+    Fallback {
+        variable: "UCX_IB_GID_INDEX",
+        setting: "rdma_gid_index",
+        translate: |s| Ok(s.into()),
+    },
+    Fallback { variable: "UCX_IB_PKEY", setting: "rdma_pkey", translate: |s| Ok(s.into()) },
+    Fallback { variable: "UCX_IB_SL", setting: "rdma_service_level", translate: auto_is_zero },
+    Fallback {
+        variable: "UCX_IB_TRAFFIC_CLASS",
+        setting: "rdma_traffic_class",
+        translate: auto_is_zero,
+    },
 ];
 
-/// Scripts exclude these to avoid one troublesome mechanism, not to give up shared memory.
-const SHM_MECHANISMS: [&str; 4] = ["cma", "knem", "xpmem", "sysv"];
+/// Scripts exclude such a name to avoid one troublesome mechanism, not to give up its transport.
+fn is_mechanism(name: &str) -> bool {
+    ["cma", "knem", "xpmem", "sysv", "dc"].contains(&name) || name.contains('_')
+}
 
 fn transports(text: &str) -> Parsed<String> {
     let text = text.to_ascii_lowercase();
@@ -29,7 +44,7 @@ fn transports(text: &str) -> Parsed<String> {
     let listed: Vec<_> = items
         .into_iter()
         .map(|item| item.trim_start_matches('\\').trim_end_matches(":aux"))
-        .filter(|name| !(negated && SHM_MECHANISMS.contains(name)))
+        .filter(|name| !(negated && is_mechanism(name)))
         .filter_map(transport_named)
         .collect();
     Ok(Transports.format(&TransportSet::select(negated, &listed)?))
@@ -52,6 +67,16 @@ fn threshold(text: &str) -> Parsed<String> {
     }
     let sizes = intra.or(both).flatten().zip(inter.or(both).flatten());
     Ok(SizeOrAuto.format(&sizes.map(|(intra, inter)| intra.min(inter))))
+}
+
+/// UCX takes any number, or `inf`, and uses as many rails as it can.
+fn rails(text: &str) -> Parsed<String> {
+    let count = if units::is_inf(text) { MAX_RAILS } else { units::count(text)? };
+    Ok(count.clamp(1, MAX_RAILS).to_string())
+}
+
+fn auto_is_zero(text: &str) -> Parsed<String> {
+    Ok(if text.eq_ignore_ascii_case("auto") { "0" } else { text }.into())
 }
 
 fn log_level(text: &str) -> Parsed<String> {

@@ -3,15 +3,17 @@
 use super::{Extent, Rights};
 use crate::wire::MAX_MESSAGE;
 use plait_base::{ErrorKind, Result, error};
-use plait_transport::{Label, Locator, Neighbour, View};
+use plait_transport::{DeviceKey, Label, Locator, Neighbour, View};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 const MAGIC: [u8; 2] = *b"pk";
 const VERSION: u16 = 1;
-/// The bytes of this version's fields. A later release may add more before the checksum.
+/// The bytes of the fields that every key has. Those of devices may follow, and a later release may
+/// add more before the checksum.
 const FIELD_BYTES: usize = 44;
+const DEVICE_BYTES: usize = 13;
 const CHECKSUM_BYTES: usize = 4;
 const MAX_BYTES: usize = 1023;
 
@@ -28,6 +30,7 @@ struct Unpacked {
     token: u64,
     extent: Extent,
     locator: Option<Locator>,
+    devices: Box<[DeviceKey]>,
     view: OnceLock<Result<View>>,
     bytes: Box<[u8]>,
 }
@@ -48,18 +51,30 @@ impl RemoteKey {
     #[doc(hidden)]
     pub const PREFIX_BYTES: usize = 6;
 
-    pub(super) fn new(owner: u64, token: u64, extent: Extent, locator: Option<Locator>) -> Self {
+    pub(super) fn new(
+        owner: u64,
+        token: u64,
+        extent: Extent,
+        locator: Option<Locator>,
+        devices: &[DeviceKey],
+    ) -> Self {
         let Locator { fd, page_shift } = locator.unwrap_or(Locator { fd: 0, page_shift: 0 });
         let mut bytes = MAGIC.to_vec();
         bytes.extend(VERSION.to_le_bytes());
-        bytes.extend(((FIELD_BYTES + CHECKSUM_BYTES) as u16).to_le_bytes());
+        let more = if devices.is_empty() { 0 } else { 1 + devices.len() * DEVICE_BYTES };
+        bytes.extend(((FIELD_BYTES + more + CHECKSUM_BYTES) as u16).to_le_bytes());
         bytes.extend([extent.rights.to_bits(), page_shift]);
         let words = [owner, token, extent.addr as u64, extent.len as u64];
         bytes.extend(words.map(u64::to_le_bytes).as_flattened());
         bytes.extend(fd.to_le_bytes());
+        bytes.extend((more > 0).then_some(devices.len() as u8));
+        for DeviceKey { device, key, atomics } in devices {
+            bytes.extend(device.to_le_bytes().into_iter().chain(key.to_le_bytes()));
+            bytes.push(u8::from(*atomics));
+        }
         bytes.extend(checksum(&bytes));
-        let (view, bytes) = (OnceLock::new(), bytes.into());
-        Self(Arc::new(Unpacked { owner, token, extent, locator, view, bytes }))
+        let (devices, view, bytes) = (devices.into(), OnceLock::new(), bytes.into());
+        Self(Arc::new(Unpacked { owner, token, extent, locator, devices, view, bytes }))
     }
 
     /// The bytes to give to a peer.
@@ -79,7 +94,14 @@ impl RemoteKey {
             fields[at..at + size].iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
         };
         let [owner, token, addr, len] = [8, 16, 24, 32].map(|at| number(at, 8));
-        if sum != checksum(fields) || owner == 0 || token == 0 || len > MAX_MESSAGE as u64 {
+        let count = fields.get(FIELD_BYTES).map_or(0, |&count| usize::from(count));
+        let is_whole = count == 0 || FIELD_BYTES + count * DEVICE_BYTES < fields.len();
+        if sum != checksum(fields)
+            || !is_whole
+            || owner == 0
+            || token == 0
+            || len > MAX_MESSAGE as u64
+        {
             return Err(error!(InvalidInput, "the remote key is damaged"));
         }
         let rights = Rights::from_bits(fields[6]);
@@ -87,8 +109,12 @@ impl RemoteKey {
         let locator = Locator { fd: number(40, 4) as u32, page_shift: fields[7] };
         // An atomic's alignment is judged by the address, which must agree with that of a mapping.
         let locator = (locator.page_shift != 0 && addr.is_multiple_of(8)).then_some(locator);
-        let (view, bytes) = (OnceLock::new(), bytes.into());
-        Ok(Self(Arc::new(Unpacked { owner, token, extent, locator, view, bytes })))
+        let devices = (0..count).map(|index| FIELD_BYTES + 1 + index * DEVICE_BYTES).map(|at| {
+            let atomics = fields[at + 12] & 1 != 0;
+            DeviceKey { device: number(at, 8), key: number(at + 8, 4) as u32, atomics }
+        });
+        let (devices, view, bytes) = (devices.collect(), OnceLock::new(), bytes.into());
+        Ok(Self(Arc::new(Unpacked { owner, token, extent, locator, devices, view, bytes })))
     }
 
     /// The length of the key that starts with `prefix`, for callers that are given no length.
@@ -153,6 +179,12 @@ impl RemoteKey {
     #[inline(always)]
     pub(crate) fn extent(&self) -> &Extent {
         &self.0.extent
+    }
+
+    /// What lets the owner's RDMA devices serve the region.
+    #[inline]
+    pub(crate) fn device_keys(&self) -> &[DeviceKey] {
+        &self.0.devices
     }
 
     /// The region, if it has been mapped here.

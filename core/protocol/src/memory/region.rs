@@ -4,7 +4,7 @@ use super::{Extent, Registry, RemoteKey, Rights, key};
 use crate::Buffer;
 use crate::wire::MAX_MESSAGE;
 use plait_base::{Result, error, os};
-use plait_transport::{Allocation, Bytes, Label};
+use plait_transport::{Allocation, Bytes, Export, Known, Label};
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
@@ -25,6 +25,8 @@ pub struct Region {
 
 /// Ends the peers' access when it is dropped.
 struct Registration {
+    /// First, so that devices let go before the memory does.
+    _export: Option<Export>,
     backing: Arc<Backing>,
     key: RemoteKey,
     registry: Arc<Registry>,
@@ -34,6 +36,8 @@ struct Registration {
 pub struct Backing {
     addr: *mut u8,
     pub writable: bool,
+    /// Lets pins of the memory be kept. It is dropped before the keeper.
+    _known: Option<Known>,
     keeper: Keeper,
 }
 
@@ -67,7 +71,8 @@ impl Registry {
                 "a read-only buffer cannot be registered with the rights {rights:?}"
             ));
         }
-        let backing = Backing { addr: span.addr, writable, keeper: Keeper::Buffer(buffer) };
+        let backing =
+            Backing { addr: span.addr, writable, _known: None, keeper: Keeper::Buffer(buffer) };
         Ok(self.open(new_token()?, backing, span.len, rights))
     }
 
@@ -106,16 +111,31 @@ impl Registry {
         let token = new_token()?;
         let allocation = allocate(key::label(token, len, rights))?;
         let (addr, keeper) = (allocation.base().as_ptr(), Keeper::Allocation(allocation));
-        Ok(self.open(token, Backing { addr, writable: true, keeper }, len, rights))
+        Ok(self.open(token, Backing { addr, writable: true, _known: None, keeper }, len, rights))
     }
 
-    fn open(self: &Arc<Self>, token: u64, backing: Backing, len: usize, rights: Rights) -> Region {
+    fn open(
+        self: &Arc<Self>,
+        token: u64,
+        mut backing: Backing,
+        len: usize,
+        rights: Rights,
+    ) -> Region {
         let extent = Extent { addr: backing.addr.expose_provenance(), len, rights };
         let locator = backing.allocation().and_then(Allocation::locator);
         self.admit(token, extent);
-        let key = RemoteKey::new(self.owner, token, extent, locator);
+        let export = self.domain.as_ref().map(|domain| {
+            let range = extent.addr..extent.addr.saturating_add(len);
+            backing._known = domain.know(range.clone());
+            domain.export(
+                range,
+                [Rights::READ, Rights::WRITE, Rights::ATOMIC].map(|it| rights.contains(it)),
+            )
+        });
+        let devices = export.as_ref().map_or(&[][..], |export| &export.keys);
+        let key = RemoteKey::new(self.owner, token, extent, locator, devices);
         let (backing, registry) = (Arc::new(backing), self.clone());
-        Region { registration: Registration { backing, key, registry } }
+        Region { registration: Registration { _export: export, backing, key, registry } }
     }
 }
 

@@ -7,6 +7,7 @@ use super::{Extent, Refusal, Rights};
 use crate::peer::{Seeded, Transfers};
 use plait_base::lock;
 use plait_base::os::Lineage;
+use plait_transport::Domain;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -22,6 +23,8 @@ pub struct Registry {
     /// The context's random id.
     pub(super) owner: u64,
     pub(super) lineage: Lineage,
+    /// The devices that serve regions too.
+    pub(super) domain: Option<Arc<Domain>>,
     records: Mutex<HashMap<u64, Arc<Record>>>,
     gates: Mutex<Vec<Weak<Gate>>>,
 }
@@ -40,9 +43,9 @@ struct Gate(AtomicU64);
 
 impl Registry {
     /// Makes the registry of the context with this non-zero id.
-    pub fn new(owner: u64) -> Arc<Self> {
+    pub fn new(owner: u64, domain: Option<Arc<Domain>>) -> Arc<Self> {
         let (records, gates) = Default::default();
-        Arc::new(Self { owner, lineage: Lineage::current(), records, gates })
+        Arc::new(Self { owner, lineage: Lineage::current(), domain, records, gates })
     }
 
     pub(super) fn admit(&self, token: u64, extent: Extent) {

@@ -1,6 +1,6 @@
 //! The start of a put, a get or an atomic: on mapped memory at once, or else through a queue.
 
-use super::{answers, ending, flush, pump};
+use super::{answers, ending, flush, offload, pump};
 use crate::memory::{Action, Refusal, Rights};
 use crate::origin::{Await, Awaited, Queued, Step, Verb};
 use crate::outlet::SLICE_BYTES;
@@ -10,7 +10,7 @@ use crate::shared::Shared;
 use crate::wire::{Control, MAX_QUESTIONS, Packet};
 use crate::{Buffer, Completion, Op, RemoteKey};
 use plait_base::{Error, Result, error};
-use plait_transport::{Bytes, View};
+use plait_transport::{Bytes, Started, View};
 use std::ptr::NonNull;
 use std::sync::atomic::{Ordering, compiler_fence, fence};
 
@@ -139,7 +139,7 @@ fn enqueue(
     let origin = &mut peer.origin;
     let is_next = origin.queue.is_empty();
     let fenced = std::mem::replace(&mut origin.fences, shared.fences) != shared.fences;
-    if fenced && !(is_next && origin.done == origin.sent) {
+    if fenced && !(is_next && origin.done == origin.sent && origin.offloaded.is_empty()) {
         origin.queue.push_back(Queued { order: shared.next_order(), step: Step::Fence });
         (origin.queued_fences, origin.direct) = (origin.queued_fences + 1, 0);
     }
@@ -151,7 +151,8 @@ fn enqueue(
         return on_view(shared, peer, slot, verb, view, offset);
     }
     let may_map = (origin.neighbour.is_some() || !peer.outlet.open) && key.may_map();
-    let (token, key) = (key.token(), may_map.then(|| key.clone()));
+    let (token, key) =
+        (key.token(), (may_map || !key.device_keys().is_empty()).then(|| key.clone()));
     let order = shared.next_order();
     shared.requests[slot].order = order;
     origin.queue.push_back(Queued { order, step: Step::Access { slot, verb, token, offset, key } });
@@ -240,9 +241,11 @@ fn take_step(shared: &mut Shared, peer: &mut Peer, queued: &Queued, moved: &mut 
         Step::Access { slot, verb, token, offset, key } => (*slot, *verb, *token, *offset, key),
         Step::Fence => {
             (origin.before_direct, origin.before_frames) = (origin.sent, origin.last_get);
+            origin.behind_offloaded = !origin.offloaded.is_empty();
             origin.queued_fences -= 1;
             return true;
         }
+        Step::Flush(_) if !origin.offloaded.is_empty() => return false,
         &Step::Flush(slot) => {
             let synced = !origin.unsynced || sync(peer, order);
             if synced {
@@ -253,18 +256,28 @@ fn take_step(shared: &mut Shared, peer: &mut Peer, queued: &Queued, moved: &mut 
         }
     };
     let view = origin.neighbour.zip(key.as_ref()).and_then(|(it, key)| key.map(it).ok());
-    let Some(view) = view else {
-        return origin.done >= origin.before_frames
-            && send(shared, peer, slot, verb, (token, offset), moved);
-    };
-    if origin.done < origin.before_direct {
-        if origin.asked < origin.before_direct {
+    let request = &shared.requests[slot];
+    let access = key.as_ref().and_then(|key| offload::describe(peer, request, verb, key, offset));
+    if (view.is_some() || access.is_some()) && peer.origin.done < peer.origin.before_direct {
+        if peer.origin.asked < peer.origin.before_direct {
             sync(peer, order);
         }
         return false;
     }
-    on_view(shared, peer, slot, verb, view, offset);
-    true
+    if let Some(view) = view {
+        on_view(shared, peer, slot, verb, view, offset);
+        return true;
+    }
+    match access.map_or(Started::Never, |access| offload::start(shared, peer, queued, &access)) {
+        Started::Now => true,
+        Started::Later => false,
+        Started::Never => {
+            let origin = &peer.origin;
+            origin.done >= origin.before_frames
+                && !origin.behind_offloaded
+                && send(shared, peer, slot, verb, (token, offset), moved)
+        }
+    }
 }
 
 /// Does and completes an operation that was checked against the key of this view.
@@ -414,7 +427,8 @@ pub fn sync(peer: &mut Peer, order: u64) -> bool {
     sent
 }
 
-/// Ends a one-sided operation or its flush early, unless it is an atomic that has been sent.
+/// Ends a one-sided operation or its flush early, unless it is an atomic that has been sent, or a
+/// device is at it.
 pub fn cancel(shared: &mut Shared, peer: &mut Peer, slot: Slot, why: Error) {
     let request = &mut shared.requests[slot];
     let origin = &mut peer.origin;

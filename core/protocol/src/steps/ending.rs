@@ -135,8 +135,7 @@ pub fn advance(shared: &mut Shared, peer: &mut Peer) {
     if gives_up && peer.origin.holds_sends {
         give_up_fenced(shared, peer);
     }
-    let origin = &peer.origin;
-    let confirmed = origin.queue.is_empty() && origin.awaited.is_empty() && !origin.unsynced;
+    let confirmed = peer.origin.is_confirmed();
     let (outbox, outlet, ending) = (&peer.outbox, &mut peer.outlet, &mut peer.ending);
     if !ending.end_sent {
         let drained = outbox.queues.iter().all(|queue| queue.is_empty())

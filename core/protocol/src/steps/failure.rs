@@ -68,6 +68,7 @@ pub fn bury(shared: &mut Shared, peer: &mut Peer) {
     }
     slots.extend(outbox.partial.take());
     slots.extend(peer.origin.take_requests());
+    slots.extend(peer.origin.offloaded.drain(..).filter_map(|it| it.step.slot()));
     let [tags, actives, _] = &mut outbox.queues;
     for list in [&mut outbox.ticketed, tags, actives, &mut outbox.flushes] {
         slots.extend(std::iter::from_fn(|| list.pop(requests)));

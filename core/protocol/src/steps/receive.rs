@@ -2,12 +2,12 @@
 
 use super::eager::{self, Label};
 use super::serve::{self, Part};
-use super::{answers, demand, ending, failure, stream, supply, violation};
+use super::{answers, demand, ending, failure, offload, stream, supply, violation};
 use crate::peer::{Peer, Role};
 use crate::shared::Shared;
 use crate::wire::{Control, Flow, MAX_ANNOUNCED, Packet};
 use plait_base::{Result, error};
-use plait_transport::{Bytes, Frame, Head};
+use plait_transport::{Bytes, Frame, Head, Outcome};
 
 /// A batch ends when it weighs this much, so that one peer cannot keep the worker to itself.
 const BATCH_WEIGHT: usize = 512 << 10;
@@ -55,6 +55,9 @@ fn batch(shared: &mut Shared, peer: &mut Peer) -> Result<usize> {
             match Packet::tag_of(head) {
                 _ if frame.is_offer() => on_offer(shared, peer, head, body.len).map(|()| false),
                 _ if frame.is_placed() => on_placed(shared, peer, head, body.len).map(|()| false),
+                _ if !frame.is_whole() => {
+                    on_outcome(shared, peer, frame.as_outcome()).map(|()| false)
+                }
                 Some((len, tag)) => eager::on_tag(shared, peer, len, tag, body),
                 None => match Packet::whole_active_of(head, body.len) {
                     Some((id, header_len)) => {
@@ -132,6 +135,11 @@ fn on_placed(shared: &mut Shared, peer: &mut Peer, head: Head, len: usize) -> Re
         }
     }
     Ok(())
+}
+
+#[inline(never)]
+fn on_outcome(shared: &mut Shared, peer: &mut Peer, outcome: Option<Outcome>) -> Result<()> {
+    outcome.map_or(Ok(()), |outcome| offload::on_outcome(shared, peer, outcome))
 }
 
 #[inline(never)]

@@ -245,7 +245,7 @@ pub fn feed(bytes: &[u8], tally: &mut Tally) {
     let mut memory = [&GUARD[..], &[0; REGION_BYTES], &GUARD].concat();
     // SAFETY: the memory outlives the region, and is left alone until that is gone.
     let inner = unsafe { Buffer::from_raw_mut(memory.as_mut_ptr().add(GUARD.len()), REGION_BYTES) };
-    let registry = Registry::new(1);
+    let registry = Registry::new(1, None);
     let region = registry.register(inner, Rights::ALL).expect("the buffer is writable");
     let key = region.key().clone();
     let mut input = Input(bytes, script::token(&key));

@@ -154,7 +154,7 @@ fn the_number_of_unanswered_questions() {
         (0..count).for_each(|_| script.control(Control::Sync));
     });
 
-    let region = Registry::new(2).register(vec![0].into(), Rights::READ).unwrap();
+    let region = Registry::new(2, None).register(vec![0].into(), Rights::READ).unwrap();
     let (mut engine, endpoint, script) = connected(0);
     for _ in 0..=MAX_QUESTIONS {
         assert!(engine.get(endpoint, region.key(), 0, vec![0].into()).pending().is_some());

@@ -54,7 +54,7 @@ impl Script {
 
 /// An engine, and the clock that it reads.
 pub fn engine(values: Values, tail_bytes: u16) -> (Engine, Rc<Cell<u64>>) {
-    serving(values, tail_bytes, Registry::new(1))
+    serving(values, tail_bytes, Registry::new(1, None))
 }
 
 /// The token by which frames name a key's region.

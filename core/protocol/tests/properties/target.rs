@@ -20,7 +20,7 @@ fn attempt(
     offset: usize,
     access: &Access,
 ) -> (Option<Refusal>, bool) {
-    let registry = Registry::new(1);
+    let registry = Registry::new(1, None);
     let region = registry.register(vec![0; LEN].into(), rights).unwrap();
     let (mut engine, _) = script::serving(Default::default(), 0, registry);
     let (endpoint, script) = Script::connect(&mut engine, Role::Paired);

@@ -62,7 +62,7 @@ impl Pair {
         (link.model.neighbours, link.model.unplaces) = (!rng.one_in(3), rng.one_in(2));
         let roles = rng.pick(&[[Role::Client, Role::Server], [Role::Paired; 2]]);
         let mut sides = [0, 1].map(|side| {
-            let registry = Registry::new(side as u64 + 1);
+            let registry = Registry::new(side as u64 + 1, None);
             let allocated = registry.allocate(REGION_BYTES, None, Rights::ALL).unwrap();
             let alias = || registry.register(allocated.buffer(..).unwrap(), Rights::ALL).unwrap();
             let (registered, released) = (alias(), alias());

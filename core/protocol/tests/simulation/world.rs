@@ -67,7 +67,7 @@ fn node(rng: &mut Rng, clock: Rc<Cell<Nanos>>) -> Node {
             values,
             seed: rng.word(),
             tail_bytes: 0,
-            regions: Registry::new(1),
+            regions: Registry::new(1, None),
             clock,
         })),
         budget,

@@ -1,7 +1,7 @@
 //! Worker addresses.
 
 use super::Secret;
-use super::codec::{Reader, Writer};
+use crate::codec::{Reader, Writer};
 use plait_base::{Result, error};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};

@@ -5,6 +5,7 @@ use super::link::{Link, Route};
 use super::local::{Local, Side};
 use super::message::{self, Invitation, Message, Refusal, Target};
 use super::news::News;
+use super::rdma::Meeting;
 use super::stream::{Stream, out_of_turn, send, send_with};
 use super::{Secret, same_secret};
 use crate::service::{Notify, race};
@@ -142,16 +143,38 @@ impl Reception {
         let allowed = self.local.allows("tcp", SIDE);
         send(stream.socket(), &Message::Welcome { tcp_allowed: allowed.is_ok(), upgrade })?;
 
-        let upgraded = visit.on_admission.until(|| visit.admitted.get().then_some(None));
-        let Some(choice) = race(upgraded, async { Some(stream.receive().await) }).await else {
-            return Ok(());
+        let mut meeting = Meeting::default();
+        let link = loop {
+            let upgraded = visit.on_admission.until(|| visit.admitted.get().then_some(None));
+            let spoken = async { Some(race(stream.receive(), meeting.attend()).await) };
+            let Some(parcel) = race(upgraded, spoken).await else { return Ok(()) };
+            match (parcel?.message()?, meeting.end.take()) {
+                (Message::Rdma(setup), _) => {
+                    let answer = meeting.answer(&self.local, route, setup);
+                    send(stream.socket(), &answer.map_err(|why| refuse(&stream, why.into()))?)?;
+                }
+                (Message::ChooseTcp(reasons), _) => {
+                    allowed.map_err(|why| refuse(&stream, Refused(Refusal::Disabled, why)))?;
+                    self.confirm(&stream, visit, Ok(()))?;
+                    break Link::tcp(stream.into_socket(), route, reasons);
+                }
+                (Message::ChooseRdma(reasons, theirs), Some(end)) => {
+                    let direct_copy = theirs.and(end.direct_copy().map_err(|why| why.to_string()));
+                    self.confirm(&stream, visit, direct_copy.clone())?;
+                    let is_client = matches!(visit.purpose, Purpose::Listener { .. });
+                    break Link::rdma(
+                        end,
+                        stream.into_socket(),
+                        route,
+                        reasons,
+                        direct_copy,
+                        is_client,
+                    );
+                }
+                _ => return Err(refuse(&stream, out_of_turn().into())),
+            }
         };
-        let Message::ChooseTcp { why_not_shm } = choice?.message()? else {
-            return Err(refuse(&stream, out_of_turn().into()));
-        };
-        allowed.map_err(|why| refuse(&stream, Refused(Refusal::Disabled, why)))?;
-        self.confirm(&stream, visit, Ok(()))?;
-        self.admit(visit, Link::tcp(stream.into_socket(), route, why_not_shm));
+        self.admit(visit, link);
         Ok(())
     }
 

@@ -3,10 +3,10 @@
 use super::claims::Pairing;
 use super::link::{Link, Route};
 use super::local::{Local, Side};
-use super::message::{Invitation, Message, Refusal, Target};
+use super::message::{Invitation, Message, Reasons, Refusal, Target};
 use super::socket::{self, Candidate};
 use super::stream::{Parcel, Stream, out_of_turn, send, send_with};
-use super::{Secret, stagger};
+use super::{Secret, rdma, stagger};
 use crate::service::{Slots, race, sleep};
 use crate::shm::Segment;
 use crate::tcp;
@@ -104,7 +104,7 @@ impl<'a> Dial<'a> {
         outcome
     }
 
-    /// Connects by TCP, and moves to shared memory unless that is `ruled_out` already or fails.
+    /// Connects by TCP, and moves to shared memory, unless that is `ruled_out` already, or to RDMA.
     pub async fn over_tcp(
         &self,
         to: &[Candidate],
@@ -124,13 +124,26 @@ impl<'a> Dial<'a> {
             }
         };
         let theirs = if tcp_allowed { Ok(()) } else { Err(Side::Accepting.excludes("tcp")) };
-        if let Err(why_not_tcp) = self.local.allows("tcp", SIDE).and(theirs) {
-            return Err(no_transport(&why_not_shm, &why_not_tcp).into());
+        let tcp = self.local.allows("tcp", SIDE).and(theirs);
+        let why_not_rdma = match rdma::search(self.local, &stream, route, tcp.is_ok()).await? {
+            Ok(rdma::Found { end, why_not_rc }) => {
+                let reasons = Reasons { shm: why_not_shm.to_string(), rdma: why_not_rc };
+                let direct_copy = end.direct_copy().map_err(|why| why.to_string());
+                let choice = Message::ChooseRdma(reasons.clone(), direct_copy.clone());
+                let verdict = self.confirmation(&stream, send(stream.socket(), &choice)).await?;
+                let (socket, direct_copy) = (stream.into_socket(), direct_copy.and(verdict));
+                return Ok(Link::rdma(end, socket, route, reasons, direct_copy, false));
+            }
+            Err(why) => why,
+        };
+        if let Err(why_not_tcp) = tcp {
+            return Err(no_transport(&why_not_shm, why_not_rdma.as_ref(), &why_not_tcp).into());
         }
-        let why_not_shm = why_not_shm.to_string();
-        let choice = Message::ChooseTcp { why_not_shm: why_not_shm.clone() };
+        let reasons =
+            Reasons { shm: why_not_shm.to_string(), rdma: why_not_rdma.map(|it| it.to_string()) };
+        let choice = Message::ChooseTcp(reasons.clone());
         _ = self.confirmation(&stream, send(stream.socket(), &choice)).await?;
-        Ok(Link::tcp(stream.into_socket(), route, why_not_shm))
+        Ok(Link::tcp(stream.into_socket(), route, reasons))
     }
 
     /// Races the addresses as far as the welcome, since the first to connect may be a stranger.
@@ -216,7 +229,7 @@ impl<'a> Dial<'a> {
 }
 
 /// The peer's answer to what was just sent, unless it is a refusal.
-async fn reply(stream: &Stream, sent: Result<()>) -> Result<(Message, Parcel), Setback> {
+pub async fn reply(stream: &Stream, sent: Result<()>) -> Result<(Message, Parcel), Setback> {
     // A peer that hung up before we spoke may have said why.
     sent.or_else(|why| if why.kind() == ErrorKind::Unreachable { Ok(()) } else { Err(why) })?;
     let parcel = stream.receive().await?;
@@ -240,7 +253,9 @@ pub fn elsewhere() -> Error {
 }
 
 /// A limit may pass, so it keeps its kind: the caller may want to try again.
-pub fn no_transport(shm: &Error, tcp: &Error) -> Error {
-    let kind = if shm.kind() == ErrorKind::Limit { shm.kind() } else { ErrorKind::Unreachable };
-    Error::new(kind, format!("no transport works (shm: {shm}; tcp: {tcp})"))
+pub fn no_transport(shm: &Error, rdma: Option<&Error>, tcp: &Error) -> Error {
+    let is_limit = rdma.into_iter().chain([shm]).any(|why| why.kind() == ErrorKind::Limit);
+    let kind = if is_limit { ErrorKind::Limit } else { ErrorKind::Unreachable };
+    let rdma = rdma.map(|why| format!("rdma: {why}; ")).unwrap_or_default();
+    Error::new(kind, format!("no transport works (shm: {shm}; {rdma}tcp: {tcp})"))
 }

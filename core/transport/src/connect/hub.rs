@@ -11,6 +11,7 @@ use super::spare::Spare;
 use super::{Secret, devices, dial, pair};
 use crate::service::{Identity, Task, TaskSet};
 use crate::shm::PoolMemory;
+use crate::verbs::Depot;
 use plait_base::os::{self, Fd};
 use plait_base::settings::Values;
 use plait_base::{ErrorKind, Result, error};
@@ -38,7 +39,13 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn open(id: u64, values: Values, identity: Identity, mailbox: Arc<Mailbox>) -> Result<()> {
+    pub fn open(
+        id: u64,
+        values: Values,
+        identity: Identity,
+        mailbox: Arc<Mailbox>,
+        depot: Arc<Depot>,
+    ) -> Result<()> {
         let local = Rc::new(Local {
             id,
             token: os::random()?,
@@ -46,6 +53,8 @@ impl Hub {
             sharing: Sharing::new(id, &values, identity)?,
             values,
             mailbox,
+            depot,
+            names_only_rdma: Default::default(),
             claims: Default::default(),
             pairings: TaskSet::default(),
         });
@@ -82,9 +91,9 @@ impl Hub {
             }
         }
         let unix = optional(self.open_unix())?;
-        let Values { transports, net_devices, .. } = &self.local.values;
+        let net_devices = self.local.interfaces();
         let (mut tcp, mut tasks) = (Vec::<SocketAddr>::new(), Vec::new());
-        if transports.contains("tcp") {
+        if self.local.needs_sockets(Side::Accepting).is_ok() {
             for ours in optional(devices::attachments())?.unwrap_or_default() {
                 if tcp.len() < MAX_TCP
                     && net_devices.contains(&ours.device)

@@ -1,6 +1,8 @@
 //! What a handshake yields.
 
+use super::message::Reasons;
 use crate::shm::{self, PoolMemory};
+use crate::verbs::{self, End, Kind};
 use plait_base::os::Fd;
 use std::fmt;
 use std::net::SocketAddr;
@@ -10,11 +12,13 @@ use std::sync::Arc;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Path {
-    /// The transport that carries its messages: `"self"`, `"shm"` or `"tcp"`.
+    /// The transport that carries its messages: `"self"`, `"shm"`, `"rc"`, `"ud"` or `"tcp"`.
     pub transport: &'static str,
+    /// On RDMA, this side's ports. The first carries the messages, and the others share large ones.
+    pub devices: Vec<String>,
     /// Whether large messages can be copied straight from the sender's buffer to the receiver's.
     pub direct_copy: bool,
-    /// This side's address, if the connection was made over TCP, even if it then moved to `shm`.
+    /// This side's address, if the connection was made over TCP, even if it then moved on.
     pub local_addr: Option<SocketAddr>,
     /// The peer's address, likewise.
     pub peer_addr: Option<SocketAddr>,
@@ -36,6 +40,7 @@ impl Path {
     ) -> Self {
         Self {
             transport,
+            devices: Vec::new(),
             direct_copy: passed_over.is_none(),
             local_addr: route.map(|route| route.local),
             peer_addr: route.map(|route| route.peer),
@@ -61,6 +66,7 @@ pub struct Link {
 
 pub enum Ends {
     Tcp(Fd),
+    Rdma(Box<verbs::Parts>),
     Shm {
         parts: shm::Parts,
         /// The pool that the peer has mapped, and the id of the one port that may write to it.
@@ -70,9 +76,28 @@ pub enum Ends {
 }
 
 impl Link {
-    pub(super) fn tcp(socket: Fd, route: Route, why_not_shm: String) -> Self {
-        let path = Path::new("tcp", Some(route), Some(("shm", why_not_shm)));
+    pub(super) fn tcp(socket: Fd, route: Route, reasons: Reasons) -> Self {
+        let mut path = Path::new("tcp", Some(route), Some(("shm", reasons.shm)));
+        path.passed_over.extend(reasons.rdma.map(|why| ("rdma", why)));
         Self { path, ends: Ends::Tcp(socket) }
+    }
+
+    /// Runs on the service thread.
+    pub(super) fn rdma(
+        end: End,
+        socket: Fd,
+        route: Route,
+        reasons: Reasons,
+        direct_copy: Result<(), String>,
+        is_client: bool,
+    ) -> Self {
+        let mut path = Path::new(end.kind().name(), Some(route), Some(("shm", reasons.shm)));
+        (path.devices, path.direct_copy) = (end.devices(), direct_copy.is_ok());
+        path.passed_over.extend(match end.kind() {
+            Kind::Rc => direct_copy.err().map(|why| ("direct copy", why)),
+            Kind::Ud => reasons.rdma.map(|why| ("rc", why)),
+        });
+        Self { path, ends: Ends::Rdma(Box::new(end.finish(socket, is_client))) }
     }
 
     pub(super) fn shm(ends: Ends, route: Option<Route>, why_not_direct: Option<String>) -> Self {

@@ -3,13 +3,15 @@
 use super::Secret;
 use super::address::Host;
 use super::claims::{Claims, Pairing};
+use super::devices;
 use super::link::Link;
 use super::news::{Mailbox, News};
 use super::sharing::Sharing;
 use crate::service::{TaskSet, timeout};
-use plait_base::settings::Values;
+use crate::verbs::Depot;
+use plait_base::settings::{DeviceSet, Values};
 use plait_base::{Error, Result, clock, error};
-use std::cell::LazyCell;
+use std::cell::{LazyCell, OnceCell};
 use std::fmt;
 use std::sync::Arc;
 
@@ -21,6 +23,8 @@ pub struct Local {
     pub values: Values,
     pub mailbox: Arc<Mailbox>,
     pub sharing: Sharing,
+    pub depot: Arc<Depot>,
+    pub names_only_rdma: OnceCell<bool>,
     pub claims: Claims,
     /// Our own dials to workers.
     pub pairings: TaskSet<Pairing>,
@@ -55,11 +59,39 @@ impl Side {
 impl Local {
     /// Fails if our settings exclude `transport`.
     pub fn allows(&self, transport: &str, side: Side) -> Result<()> {
-        if self.values.transports.contains(transport) {
-            Ok(())
-        } else {
+        if !self.values.transports.contains(transport) {
             Err(side.excludes(transport))
+        } else if transport == "tcp" && self.names_only_rdma() {
+            Err(error!(Unreachable, "the net_devices setting of {side} names only RDMA ports"))
+        } else {
+            Ok(())
         }
+    }
+
+    pub fn wants_rdma(&self) -> bool {
+        self.values.transports.contains("rc") || self.values.transports.contains("ud")
+    }
+
+    /// Whether `net_devices` allows an RDMA port, and no interface with an address.
+    fn names_only_rdma(&self) -> bool {
+        let allowed = &self.values.net_devices;
+        let is_barred =
+            |all: Vec<devices::Attachment>| all.iter().all(|it| !allowed.contains(&it.device));
+        *self.names_only_rdma.get_or_init(|| {
+            !allowed.is_all()
+                && devices::attachments().is_ok_and(is_barred)
+                && self.depot.domain.ports().is_ok()
+        })
+    }
+
+    /// The interfaces for the sockets of worker addresses. An RDMA handshake needs one too.
+    pub fn interfaces(&self) -> DeviceSet {
+        if self.names_only_rdma() { DeviceSet::ALL } else { self.values.net_devices.clone() }
+    }
+
+    /// Fails if no transport that begins with a TCP socket is left, with the reason for `tcp` itself.
+    pub fn needs_sockets(&self, side: Side) -> Result<()> {
+        self.allows("tcp", side).or_else(|why| self.depot.domain.ports().map(drop).or(Err(why)))
     }
 
     /// Runs a handshake within the time limit.

@@ -1,7 +1,8 @@
 //! The messages of the handshake, and their bytes.
 
 use super::Secret;
-use super::codec::{Reader, Writer};
+use crate::codec::{Reader, Writer};
+use crate::verbs::{Setup, Talk};
 use plait_base::{Result, error};
 
 /// The newest version of the wire protocol that this build speaks.
@@ -25,13 +26,25 @@ pub enum Message {
     /// The answer to a hello over a Unix socket. It carries the sender's pool.
     Offer(Terms),
     /// The dialler settles for TCP.
-    ChooseTcp { why_not_shm: String },
+    ChooseTcp(Reasons),
+    /// A step of either side in finding a way through RDMA.
+    Rdma(Setup),
+    /// The dialler takes the last way that it proposed, and says whether it makes direct copies.
+    ChooseRdma(Reasons, Result<(), String>),
     /// The dialler takes the offer. It carries the segment and the sender's pool.
     ChooseShm(Terms),
     /// The connection is made. Whatever follows is the lane's.
     Confirm { direct_copy: Result<(), String> },
     /// The accepting side's last message, in place of any other.
     Refuse(Refusal, String),
+}
+
+/// Why faster transports were passed over.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reasons {
+    pub shm: String,
+    /// Why not RDMA at all or, if the choice is `ud`, why not `rc`.
+    pub rdma: Option<String>,
 }
 
 /// Whom the dialler wants.
@@ -103,9 +116,10 @@ pub fn known_length(start: &[u8]) -> Result<usize> {
     Ok(len as usize)
 }
 
-/// Runs the handshake decoder, for the fuzzer.
+/// Runs the decoders of a handshake and of what follows it beside an RDMA lane, for the fuzzer.
 #[doc(hidden)]
 pub fn decode_handshake(bytes: &[u8]) -> Result<()> {
+    _ = Talk::decode(bytes);
     Message::decode(bytes).map(drop)
 }
 
@@ -144,13 +158,15 @@ impl Message {
                 })?,
             },
             3 => Self::Offer(Terms::read(body)?),
-            4 => Self::ChooseTcp { why_not_shm: body.text()? },
+            4 => Self::ChooseTcp(Reasons::read(body)?),
             5 => Self::ChooseShm(Terms::read(body)?),
             6 => Self::Confirm { direct_copy: body.or_reason(|_| Some(()))? },
             7 => {
                 let refusal = Refusal::BY_CODE.get(usize::from(body.u8()?));
                 Self::Refuse(*refusal.unwrap_or(&Refusal::Other), body.text()?)
             }
+            8 => Self::Rdma(Setup::read(body)?),
+            9 => Self::ChooseRdma(Reasons::read(body)?, body.or_reason(|_| Some(()))?),
             _ => return None,
         })
     }
@@ -167,7 +183,11 @@ impl Message {
                 .flag(*tcp_allowed)
                 .or_reason(upgrade, |out, to| out.bytes(&to.name).bytes(&to.ticket)),
             Self::Offer(terms) => terms.write(begin(&mut out, 3)),
-            Self::ChooseTcp { why_not_shm } => begin(&mut out, 4).text(why_not_shm),
+            Self::ChooseTcp(reasons) => reasons.write(begin(&mut out, 4)),
+            Self::Rdma(setup) => setup.write(begin(&mut out, 8)),
+            Self::ChooseRdma(reasons, direct_copy) => {
+                reasons.write(begin(&mut out, 9)).or_reason(direct_copy, |out, ()| out)
+            }
             Self::ChooseShm(terms) => terms.write(begin(&mut out, 5)),
             Self::Confirm { direct_copy } => {
                 begin(&mut out, 6).or_reason(direct_copy, |out, ()| out)
@@ -177,6 +197,16 @@ impl Message {
         let body = (out.0.len() - PREFIX_BYTES) as u32;
         out.0[12..PREFIX_BYTES].copy_from_slice(&body.to_le_bytes());
         out.0
+    }
+}
+
+impl Reasons {
+    fn read(body: &mut Reader) -> Option<Self> {
+        Some(Self { shm: body.text()?, rdma: body.or_reason(|_| Some(()))?.err() })
+    }
+
+    fn write<'w>(&self, out: &'w mut Writer) -> &'w mut Writer {
+        out.text(&self.shm).or_reason(&self.rdma.clone().map_or(Ok(()), Err), |out, ()| out)
     }
 }
 

@@ -67,14 +67,18 @@ async fn attempt(dial: &Dial<'_>, peer: &Contents) -> Result<Link, Setback> {
             outcome => return outcome,
         },
     };
-    let unusable = |why_not_tcp| no_transport(&why_not_shm, &why_not_tcp);
-    local.allows("tcp", Side::Dialling).map_err(unusable)?;
+    let unusable = |why_not_tcp| {
+        let is_wanted = local.wants_rdma() && !local.values.transports.contains("tcp");
+        let why_not_rdma = is_wanted.then(|| local.depot.domain.ports().err()).flatten();
+        no_transport(&why_not_shm, why_not_rdma.as_ref(), &why_not_tcp)
+    };
+    local.needs_sockets(Side::Dialling).map_err(unusable)?;
     if peer.tcp.is_empty() {
         let why = "the address of the accepting side offers no tcp (see its transports and \
                    net_devices settings)";
         return Err(unusable(error!(Unreachable, "{why}")).into());
     }
-    let (attachments, allowed) = (&devices::attachments()?, &local.values.net_devices);
+    let (attachments, allowed) = (&devices::attachments()?, &local.interfaces());
     let network = Network { attachments, allowed, source_for: socket::source_for };
     let candidates = network.candidates(&peer.tcp, remote).map_err(unusable)?;
     dial.over_tcp(&candidates, Some(why_not_shm)).await

@@ -46,7 +46,8 @@ fn message() -> impl Strategy<Value = Message> {
         (any::<bool>(), or_reason(invitation))
             .prop_map(|(tcp_allowed, upgrade)| Message::Welcome { tcp_allowed, upgrade }),
         terms().prop_map(Message::Offer),
-        text().prop_map(|why_not_shm| Message::ChooseTcp { why_not_shm }),
+        (text(), proptest::option::of(text()))
+            .prop_map(|(shm, rdma)| Message::ChooseTcp(Reasons { shm, rdma })),
         terms().prop_map(Message::ChooseShm),
         or_reason(Just(())).prop_map(|direct_copy| Message::Confirm { direct_copy }),
         (prop::sample::select(refusals), text()).prop_map(|(code, why)| Message::Refuse(code, why)),
@@ -131,9 +132,13 @@ proptest! {
 
 #[test]
 fn text_is_cut_and_cleaned() {
-    let sent = Message::ChooseTcp { why_not_shm: format!("\x1b{}", "€".repeat(2000)) };
+    let sent =
+        Message::ChooseTcp(Reasons { shm: format!("\x1b{}", "€".repeat(2000)), rdma: None });
     let why_not_shm = format!("?{}", "€".repeat(170));
-    assert_eq!(Message::decode(&sent.encode()), Ok(Message::ChooseTcp { why_not_shm }));
+    assert_eq!(
+        Message::decode(&sent.encode()),
+        Ok(Message::ChooseTcp(Reasons { shm: why_not_shm, rdma: None }))
+    );
 }
 
 #[test]

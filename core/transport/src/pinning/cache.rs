@@ -73,6 +73,7 @@ impl<P: Pinner> Cache<P> {
     }
 
     /// What the cache has done and holds, once it has dropped stale entries. Zeros in a forked child.
+    #[cfg(test)]
     pub fn counts(&self) -> Counts {
         if self.lineage.is_inherited() {
             return Counts::default();

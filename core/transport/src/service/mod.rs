@@ -21,6 +21,7 @@ pub(crate) use task_set::TaskSet;
 pub(crate) use time::{race, sleep, timeout, yield_now};
 pub(crate) use watched::Watched;
 
+use crate::Domain;
 use inbox::Inbox;
 use plait_base::os::{Epoll, Lineage, barrier, with_signals_blocked};
 use plait_base::settings::Values;
@@ -44,6 +45,8 @@ pub struct Service {
     pub(crate) identity: Identity,
     pub(crate) spawner: Spawner,
     pub(crate) lineage: Lineage,
+    /// The context's RDMA devices.
+    pub domain: Arc<Domain>,
     running: Option<(Arc<Inbox>, JoinHandle<()>)>,
 }
 
@@ -64,6 +67,7 @@ impl Service {
         Ok(Arc::new(Self {
             values: values.clone(),
             identity: Identity { context, enlisted },
+            domain: Domain::new(values, context, spawner.clone()),
             spawner,
             lineage: Lineage::current(),
             running: Some((inbox, thread)),

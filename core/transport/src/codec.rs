@@ -68,6 +68,10 @@ impl Writer {
         self.bytes(&value.to_le_bytes())
     }
 
+    pub fn u32(&mut self, value: u32) -> &mut Self {
+        self.bytes(&value.to_le_bytes())
+    }
+
     pub fn u64(&mut self, value: u64) -> &mut Self {
         self.bytes(&value.to_le_bytes())
     }

@@ -1,0 +1,233 @@
+//! A context's RDMA devices, and the program's memory as they see it.
+
+use super::device::Device;
+use super::events;
+use super::memory::Mr;
+use super::port::{RdmaPort, ports};
+use super::site::Site;
+use super::talk::MAX_PLACES;
+use super::tether::Tether;
+use crate::pinning::{Cache, Known, Pinned, Pinner};
+use crate::service::Spawner;
+use crate::{DeviceKey, Span};
+use plait_base::settings::{DeviceAtomics, Values};
+use plait_base::{Result, error, lock};
+use rdma_core_sys as sys;
+use std::net::IpAddr;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+/// How many of a port's addresses are offered.
+const GIDS_PER_PORT: usize = 3;
+/// The class of a pin is its access flags, which lie below this bit, and the device's index.
+const DEVICE_SHIFT: u32 = 24;
+
+/// The RDMA side of a context. It opens no device before one is needed.
+pub struct Domain {
+    pub(crate) values: Values,
+    pub(crate) context: u64,
+    pub(crate) spawner: Spawner,
+    opened: OnceLock<Result<Opened>>,
+    /// Until an event outdates them.
+    ports: Mutex<Option<Arc<[RdmaPort]>>>,
+    tethers: Mutex<Vec<Weak<Tether>>>,
+}
+
+struct Opened {
+    devices: Vec<Arc<Device>>,
+    cache: Cache<Registrar>,
+}
+
+pub struct Registrar(Vec<Arc<Device>>);
+
+impl Pinner for Registrar {
+    type Handle = Mr;
+
+    fn pin(&self, class: u32, range: Range<usize>) -> Result<Mr> {
+        Mr::new(&self.0[(class >> DEVICE_SHIFT) as usize], range, class % (1 << DEVICE_SHIFT))
+    }
+}
+
+/// Keeps some of the program's memory pinned.
+pub type Pin = Pinned<Registrar>;
+
+/// Lets peers' devices reach a region, until it is dropped.
+#[derive(Default)]
+pub struct Export {
+    /// What they need for that.
+    pub keys: Vec<DeviceKey>,
+    _registrations: Vec<Mr>,
+}
+
+impl Domain {
+    pub(crate) fn new(values: &Values, context: u64, spawner: Spawner) -> Arc<Self> {
+        let (opened, ports, tethers) = Default::default();
+        Arc::new(Self { values: values.clone(), context, spawner, opened, ports, tethers })
+    }
+
+    fn opened(self: &Arc<Self>) -> Result<&Opened> {
+        let open = || {
+            let devices = Device::open_all()?;
+            for device in devices.iter().cloned() {
+                let domain = Arc::downgrade(self);
+                self.spawner.spawn(move || events::watch(domain, device));
+            }
+            let bound = self.values.pin_cache.try_into().unwrap_or(usize::MAX);
+            Ok(Opened { cache: Cache::new(Registrar(devices.clone()), bound), devices })
+        };
+        self.opened.get_or_init(open).as_ref().map_err(Clone::clone)
+    }
+
+    /// Every port that `net_devices` allows, in any state.
+    pub(crate) fn ports(self: &Arc<Self>) -> Result<Arc<[RdmaPort]>> {
+        let Values { transports, net_devices, .. } = &self.values;
+        if !(transports.contains("rc") || transports.contains("ud")) {
+            return Err(error!(Unsupported, "the transports setting excludes rc and ud"));
+        }
+        let devices = &self.opened()?.devices;
+        let allowed = |port: &RdmaPort| {
+            let names = [Some(&port.name), Some(&port.device.name), port.interface.as_ref()];
+            net_devices.contains_any(names.into_iter().flatten())
+        };
+        let find = || devices.iter().flat_map(ports).filter(allowed).collect();
+        let ports = lock(&self.ports).get_or_insert_with(find).clone();
+        if ports.is_empty() {
+            return Err(error!(Unsupported, "net_devices allows no RDMA port"));
+        }
+        Ok(ports)
+    }
+
+    pub(super) fn forget_ports(&self) {
+        *lock(&self.ports) = None;
+    }
+
+    /// Where we can be reached now. A port's address that is `routed` comes before its others.
+    pub(crate) fn sites(self: &Arc<Self>, routed: IpAddr) -> Result<Vec<Site>> {
+        let (mut sites, mut faults) = (Vec::new(), Vec::new());
+        for port in self.ports()?.iter() {
+            let mut gids = port.usable_gids(self.values.rdma_gid_index.map(|it| it as u8));
+            gids.sort_by_key(|gid| gid.ip() != Some(routed));
+            let made =
+                gids.iter().take(GIDS_PER_PORT).map(|gid| Site::new(port, gid, &self.values));
+            match made.collect::<Result<Vec<_>>>() {
+                _ if !port.active => faults.push(format!("{} is down", port.name)),
+                Ok(_) if gids.is_empty() => {
+                    faults.push(format!("{} has no usable GID (rdma_gid_index)", port.name));
+                }
+                Ok(mut made) => {
+                    // An address that cannot be routed is worth a try only for want of any other.
+                    let has_ip = made.iter().any(|site| site.place.ip().is_some());
+                    made.retain(|site| site.place.ip().is_some() == has_ip);
+                    sites.extend(made);
+                }
+                Err(why) => faults.push(why.to_string()),
+            }
+        }
+        sites.sort_by_key(|site| site.place.distance);
+        sites.truncate(MAX_PLACES);
+        if sites.is_empty() { Err(error!(Unreachable, "{}", faults.join(", "))) } else { Ok(sites) }
+    }
+
+    /// The same site as another context's.
+    pub(super) fn adopt(self: &Arc<Self>, site: &Site) -> Result<Site> {
+        let (ports, name) = (self.ports()?, &site.port.name);
+        let port = (ports.iter().find(|port| &port.name == name))
+            .ok_or_else(|| error!(Unsupported, "this worker's net_devices excludes {name}"))?;
+        Ok(Site { port: port.clone(), ..site.clone() })
+    }
+
+    /// Has a connection told of its ports' events.
+    pub(super) fn enrol(&self, tether: &Arc<Tether>) {
+        let mut tethers = lock(&self.tethers);
+        if tethers.len() == tethers.capacity() {
+            tethers.retain(|it| it.strong_count() > 0);
+        }
+        tethers.push(Arc::downgrade(tether));
+    }
+
+    pub(super) fn tethers(&self) -> Vec<Arc<Tether>> {
+        lock(&self.tethers).iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// The flag that lets a device write in any order, if the settings want it. Only for memory
+    /// that is read after a completion.
+    pub(super) fn relaxed(&self) -> u32 {
+        if self.values.rdma_relaxed_ordering { sys::IBV_ACCESS_RELAXED_ORDERING } else { 0 }
+    }
+
+    /// Pins a buffer that is not empty.
+    pub(super) fn pin(
+        self: &Arc<Self>,
+        device: &Arc<Device>,
+        span: Span,
+        access: u32,
+    ) -> Result<Pin> {
+        may_pin(device)?;
+        let Opened { devices, cache } = self.opened()?;
+        let index = devices.iter().position(|it| Arc::ptr_eq(it, device));
+        let index = index.ok_or_else(|| error!(InvalidInput, "the device is another context's"))?;
+        let start = span.addr.expose_provenance();
+        // A peer must get no key to more of a region than it is sent.
+        let widen = access & (sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE) == 0;
+        let class = (index as u32) << DEVICE_SHIFT | access | self.relaxed();
+        cache.get(class, start..start + span.len, widen)
+    }
+
+    /// The devices that can serve this context's regions.
+    fn exporters(self: &Arc<Self>) -> Vec<Arc<Device>> {
+        let ports = self.values.transports.contains("rc").then(|| self.ports().ok()).flatten();
+        let mut devices: Vec<_> =
+            ports.iter().flat_map(|it| it.iter()).filter(|it| it.active).collect();
+        devices.dedup_by_key(|port| port.device.guid);
+        devices.into_iter().map(|port| port.device.clone()).take(DeviceKey::MAX).collect()
+    }
+
+    /// Notes that `range` stays mapped until the guard is dropped, so that its pins can be kept.
+    pub fn know(self: &Arc<Self>, range: Range<usize>) -> Option<Known> {
+        self.exporters().first()?;
+        Some(self.opened().ok()?.cache.know(range))
+    }
+
+    /// Lets peers' devices read, write and change words of `range`, as the three `rights` say. A
+    /// device that cannot pin it gets no key, and its peers send frames.
+    pub fn export(self: &Arc<Self>, range: Range<usize>, rights: [bool; 3]) -> Export {
+        let ([read, write, atomic], mut export) = (rights, Export::default());
+        for device in self.exporters().iter().filter(|_| !range.is_empty()) {
+            let atomics = atomic
+                && match self.values.rdma_atomics {
+                    DeviceAtomics::Auto => device.attr.atomic_cap == sys::IBV_ATOMIC_GLOB,
+                    DeviceAtomics::On => device.attr.atomic_cap != sys::IBV_ATOMIC_NONE,
+                    DeviceAtomics::Off => false,
+                };
+            let flags = [
+                (read, sys::IBV_ACCESS_REMOTE_READ),
+                (write, sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_LOCAL_WRITE),
+                (atomics, sys::IBV_ACCESS_REMOTE_ATOMIC | sys::IBV_ACCESS_LOCAL_WRITE),
+            ];
+            let access = flags.iter().filter(|it| it.0).fold(0, |all, it| all | it.1);
+            if access == 0 {
+                continue;
+            }
+            match may_pin(device).and_then(|()| Mr::new(device, range.clone(), access)) {
+                Ok(mr) => {
+                    export.keys.push(DeviceKey { device: device.guid, key: mr.rkey, atomics });
+                    export._registrations.push(mr);
+                }
+                Err(why) => plait_base::log!(INFO, "a region is served in software: {why}"),
+            }
+        }
+        export
+    }
+}
+
+/// Fails if a fork could leave the device with pages that are no longer the program's.
+pub fn may_pin(device: &Device) -> Result<()> {
+    if device.pins_survive_fork() {
+        return Ok(());
+    }
+    Err(error!(
+        Unsupported,
+        "a fork would take pinned pages from the device: use Linux 5.14 and rdma-core 35 or later, \
+         or set RDMAV_FORK_SAFE=1"
+    ))
+}

@@ -1,0 +1,139 @@
+//! The buffers that a worker's connections on one device share, and a connection's queue pair.
+
+use super::{DEPTH, HEAD_BYTES, STRIDE};
+use crate::WHOLE_FRAME;
+use crate::verbs::depot::Depot;
+use crate::verbs::domain::Domain;
+use crate::verbs::end::completion;
+use crate::verbs::memory::Arena;
+use crate::verbs::post::Work;
+use crate::verbs::queue_pair::{Intake, Qp};
+use crate::verbs::queues::{Channel, Cq, Receiver, Srq, done};
+use crate::verbs::site::Rail;
+use crate::verbs::talk::Card;
+use plait_base::clock::{self, Nanos};
+use plait_base::{Result, error, lock};
+use std::collections::{HashSet, VecDeque};
+use std::sync::{Arc, Mutex};
+
+const INBOUND_SLOTS: usize = 1024;
+const OUTBOUND_SLOTS: usize = 256;
+/// The most frames that one peer may have on their way or unread. It covers a round trip at the
+/// message rate of current adapters.
+const WINDOW: usize = 128;
+/// After this long, or behind this many, a halted queue pair is destroyed even if the worker has not
+/// polled since.
+const NEGLECT_NS: Nanos = 60_000_000_000;
+const MAX_HALTED: usize = 1024;
+
+pub struct Shelf {
+    /// It has room for every buffer, so it cannot overrun.
+    pub cq: Arc<Cq>,
+    srq: Arc<Srq>,
+    channel: Arc<Channel>,
+    pub(super) inbound: Arena,
+    pub(super) outbound: Arena,
+    pub(super) window: usize,
+    pub(super) roster: Mutex<Roster>,
+}
+
+#[derive(Default)]
+pub(super) struct Roster {
+    /// The numbers of the queue pairs whose connections are open.
+    pub open: HashSet<u64>,
+    /// Those that were halted, and when. Destroying one would take its last completions out of the
+    /// shared queue, and their buffers would be lost.
+    pub halted: VecDeque<(Nanos, Arc<Qp>)>,
+}
+
+impl Roster {
+    /// Destroys the queue pairs that were halted before `time`.
+    pub fn bury(&mut self, time: Nanos) {
+        self.halted.drain(..self.halted.partition_point(|it| it.0 < time));
+    }
+}
+
+impl Shelf {
+    pub fn new(domain: &Domain, channel: Arc<Channel>) -> Result<Self> {
+        let device = &channel.device;
+        let most =
+            INBOUND_SLOTS.min(device.attr.max_srq_wr.min(device.attr.max_cqe).max(0) as usize);
+        if device.attr.max_srq <= 0 || most < WINDOW {
+            return Err(error!(Unsupported, "{} has no shared receive queues", device.name));
+        }
+        let inbound = Arena::fitting(device, most, STRIDE, domain.relaxed())?;
+        let shelf = Self {
+            cq: Arc::new(Cq::new(device, Some(channel.clone()), inbound.slots)?),
+            srq: Arc::new(Srq::new(device, inbound.slots)?),
+            outbound: Arena::fitting(device, OUTBOUND_SLOTS.min(inbound.slots / 2), STRIDE, 0)?,
+            window: WINDOW.min(inbound.slots / 4),
+            inbound,
+            roster: Mutex::default(),
+            channel: channel.clone(),
+        };
+        // SAFETY: the buffers are new.
+        unsafe { shelf.restock(&Vec::from_iter(0..shelf.inbound.slots as u32)) }.map(|()| shelf)
+    }
+
+    /// Gives receive buffers to the device.
+    ///
+    /// # Safety
+    /// Nothing else may use them.
+    pub(super) unsafe fn restock(&self, slots: &[u32]) -> Result<()> {
+        // SAFETY: the queue is ours, and the caller vouches for the buffers.
+        let code = unsafe { Receiver::Shared(self.srq.raw).post(&self.inbound, slots, STRIDE) };
+        done(code, "post receive buffers", &self.cq.device)
+    }
+}
+
+/// The queue pair that carries a connection's frames.
+pub struct Connection {
+    pub qp: Arc<Qp>,
+    pub shelf: Arc<Shelf>,
+    /// The peer has yet to turn to it.
+    pub is_moving: bool,
+    _counted: Arc<()>,
+}
+
+impl Connection {
+    pub fn new(depot: &Depot, rail: &Rail) -> Result<Self> {
+        let device = &rail.site.port.device;
+        let shelf = depot.shelf(device)?;
+        lock(&shelf.roster).bury(clock::now().saturating_sub(NEGLECT_NS));
+        let cq = Cq::new(device, Some(shelf.channel.clone()), DEPTH)?;
+        let intake = Intake::Shared(shelf.cq.clone(), shelf.srq.clone());
+        let qp = Qp::new(cq, DEPTH, intake, depot.domain.values.rdma_posting)?;
+        // Otherwise peers that are stopped, and hold every send buffer, could hold up all others.
+        if qp.max_inline < HEAD_BYTES + WHOLE_FRAME {
+            return Err(error!(Unsupported, "{} has no inline sends of 56 bytes", device.name));
+        }
+        lock(&shelf.roster).open.insert(qp.number.into());
+        Ok(Self { qp: Arc::new(qp), shelf, is_moving: false, _counted: depot.census.clone() })
+    }
+
+    pub fn card(&self) -> Card {
+        Card { window: self.shelf.window as u16, ..self.qp.card() }
+    }
+
+    pub async fn probe(&self) -> Result<()> {
+        // SAFETY: the queue is empty, and the request has no memory.
+        let code = unsafe { self.qp.poster.post(Work::marker()) };
+        done(code, "post a request", &self.qp.device)?;
+        completion(&self.qp.cq).await
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if !self.qp.device.lineage.is_inherited() {
+            self.qp.cq.wakes(0);
+            _ = self.qp.halt();
+            let mut roster = lock(&self.shelf.roster);
+            roster.open.remove(&self.qp.number.into());
+            if roster.halted.len() == MAX_HALTED {
+                roster.halted.pop_front();
+            }
+            roster.halted.push_back((clock::now(), self.qp.clone()));
+        }
+    }
+}
