@@ -24,6 +24,9 @@ pub struct Outlet {
     /// The last ticket that the lane gave out, and the last that it finished.
     pub issued: Ticket,
     pub finished: Ticket,
+    /// The ticket of the last read, which `issued` leaves out. A read may need the peer's program,
+    /// so no send or flush waits for one.
+    pub read: Ticket,
     /// Counts frames and copies, which shows that work is moving.
     pub moves: u64,
 }
@@ -37,6 +40,7 @@ impl Outlet {
             controls: VecDeque::new(),
             issued: 0,
             finished: 0,
+            read: 0,
             moves: 0,
         }
     }
@@ -51,10 +55,16 @@ impl Outlet {
         self.controls.len()
     }
 
-    /// Whether the lane is done with everything that it took.
+    /// Whether the lane is done with every frame and write that it took.
     #[inline]
     pub fn is_settled(&self) -> bool {
         self.issued <= self.finished
+    }
+
+    /// Whether it is done with every read too.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.issued.max(self.read) <= self.finished
     }
 
     /// Notes work that the lane took on.
@@ -120,7 +130,7 @@ impl Outlet {
     /// Pushes out what the lane holds, and learns which tickets are finished.
     #[inline]
     pub fn flush(&mut self) {
-        if !self.is_settled() {
+        if !self.is_idle() {
             self.finished = self.finished.max(self.lane.flush());
         }
     }
@@ -159,7 +169,10 @@ impl Outlet {
         let remote = Remote { addr: remote.addr.wrapping_add(range.start as u64), ..remote };
         // SAFETY: the caller vouches for the memory.
         match unsafe { direct.copy(way, local, remote) } {
-            Ok(sent) => {
+            Ok(mut sent) => {
+                if way == Direction::Read {
+                    self.read = self.read.max(std::mem::take(&mut sent.ticket));
+                }
                 range.start += self.note(sent).len;
                 sent.len > 0
             }

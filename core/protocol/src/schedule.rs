@@ -39,7 +39,7 @@ impl Schedule {
     /// Stops polling the peer at `position`, unless it has work.
     pub fn cool(&mut self, position: usize, peer: &mut Peer) -> bool {
         let outlet = &mut peer.outlet;
-        let blocked = outlet.blocked || !outlet.is_settled();
+        let blocked = outlet.blocked || !outlet.is_idle();
         if !peer.is_over() && (peer.again || peer.lending || !peer.outlet.lane.park(blocked)) {
             peer.outlet.lane.unpark();
             peer.last_active = self.effort;

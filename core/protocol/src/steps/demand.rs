@@ -215,7 +215,7 @@ pub fn read(shared: &mut Shared, peer: &mut Peer) {
                 peer.plan.direct = DirectCopy::Off;
             }
             moved += transfer.tail.start - before;
-            *ticket = peer.outlet.issued;
+            *ticket = peer.outlet.read;
         } else if *ticket <= peer.outlet.finished {
             transfer.reading = None;
             peer.inbox.reading.pop_front();

@@ -95,7 +95,7 @@ fn release_loans(peer: &mut Peer) {
 
 #[inline(always)]
 fn has_work(peer: &Peer) -> bool {
-    peer.again || peer.outlet.blocked || peer.origin.holds_sends || !peer.outlet.is_settled()
+    peer.again || peer.outlet.blocked || peer.origin.holds_sends || !peer.outlet.is_idle()
 }
 
 /// Returns whether anything moved.
