@@ -43,7 +43,7 @@ pub use shm::{Allocation, Label, Locator, View};
 pub use verbs::{Domain, Export};
 pub use verbs::{Gid, GidKind, RdmaAtomics, RdmaPortInfo, rdma_ports};
 #[doc(hidden)]
-pub use {shm::fuzz_shm_records, tcp::fuzz_tcp_frames};
+pub use {shm::fuzz_shm_records, tcp::fuzz_rail_notes, tcp::fuzz_tcp_frames};
 
 /// Every transport, fastest first.
 pub const TRANSPORTS: [&Attributes; 5] =

@@ -143,16 +143,8 @@ impl Port {
         }
         match link.ends {
             Ends::Tcp(socket) => {
-                let watch = tcp::Watch::new(self.epoll.clone(), socket.as_fd(), token)?;
-                let Service { spawner, values, .. } = &*self.service;
-                Ok(tcp::lane(
-                    socket,
-                    watch,
-                    self.buffers.clone(),
-                    spawner,
-                    values.keepalive_timeout,
-                )
-                .into())
+                let (epoll, buffers) = (self.epoll.clone(), self.buffers.clone());
+                tcp::attach(socket, epoll, token, buffers, &self.service).map(AnyLane::from)
             }
             Ends::Shm { parts, pool, port } => {
                 let pool = match &self.pool {

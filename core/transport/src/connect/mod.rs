@@ -34,10 +34,15 @@ pub use message::{WIRE_VERSION, decode_handshake};
 pub(crate) use news::Mailbox;
 pub use news::{News, Wakeup};
 
+// For the further rails of a TCP lane.
+pub(crate) use codec::{Reader, Writer};
+pub(crate) use devices::{Attachment, attachments};
+pub(crate) use socket::{Candidate, accept, connect_tcp, listen_tcp};
+
 /// Random bytes that only those who were told them know.
 type Secret = [u8; 16];
 
 /// Compares in constant time, so that a stranger cannot guess a byte at a time.
-fn same_secret(a: &Secret, b: &Secret) -> bool {
+pub(crate) fn same_secret(a: &Secret, b: &Secret) -> bool {
     u128::from_ne_bytes(*a) ^ u128::from_ne_bytes(*b) == 0
 }

@@ -40,6 +40,8 @@ pub struct Incoming {
     window: usize,
     /// The last read came up short, so another in the same batch would find nothing.
     drained: bool,
+    /// The first word of a head whose frame is dropped, once.
+    pub ignored: Option<u64>,
 }
 
 struct Placement {
@@ -68,6 +70,7 @@ impl Incoming {
             sink: Vec::new(),
             window: WIDE_WINDOW,
             drained: false,
+            ignored: None,
         }
     }
 
@@ -78,6 +81,10 @@ impl Incoming {
         }
         loop {
             match self.front()? {
+                Front::Whole(head, len) if self.ignored == Some(head.0) => {
+                    self.start += HEADER_BYTES + len;
+                    (self.ignored, self.offered) = (None, false);
+                }
                 Front::Whole(head, len) => {
                     let addr = self.buffer.as_ptr().wrapping_add(self.start + HEADER_BYTES);
                     self.start += HEADER_BYTES + len;

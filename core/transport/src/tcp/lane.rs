@@ -89,6 +89,11 @@ impl TcpLane {
         }
     }
 
+    /// Drops the first frame whose head begins with `word`.
+    pub fn ignore_once(&mut self, word: u64) {
+        self.incoming.ignored = Some(word);
+    }
+
     /// Writes what is staged, and returns the last ticket that is finished.
     fn drain(&mut self) -> Ticket {
         if self.issued == self.reported {

@@ -7,6 +7,7 @@ mod incoming;
 mod keepalive;
 mod lane;
 mod outgoing;
+mod rails;
 mod socket;
 mod tender;
 #[cfg(test)]
@@ -15,14 +16,14 @@ mod watch;
 
 pub use buffers::Buffers;
 pub use fuzz::fuzz_tcp_frames;
+pub use rails::fuzz_rail_notes;
 pub use socket::tune;
 pub use watch::Watch;
 
-use crate::service::Spawner;
-use crate::{Attributes, DomainAttributes, Lane};
-use plait_base::os::Fd;
+use crate::{Attributes, DomainAttributes, Lane, Service};
+use plait_base::Result;
+use plait_base::os::{Epoll, Fd};
 use std::rc::Rc;
-use std::time::Duration;
 
 pub const ATTRIBUTES: Attributes = Attributes {
     name: "tcp",
@@ -40,13 +41,36 @@ pub const ATTRIBUTES: Attributes = Attributes {
     direct_overhead_ns: 0,
 };
 
-/// Makes a lane of a connected socket that was [tuned](tune) with the same `keepalive`.
+/// Makes a lane of a connected socket that was [tuned](tune) with the service's settings. `epoll`
+/// will report its wake-ups as `token`.
+pub fn attach(
+    socket: Fd,
+    epoll: Rc<Epoll>,
+    token: u64,
+    buffers: Rc<Buffers>,
+    Service { spawner, values, .. }: &Service,
+) -> Result<Box<dyn Lane>> {
+    let local = rails::could_stripe(&socket, values);
+    let site =
+        rails::Site { epoll, token, buffers, spawner: spawner.clone(), values: values.clone() };
+    let mut lane = site.lane(socket, values.keepalive_timeout)?;
+    Ok(match local {
+        Some(local) => Box::new(rails::RailedLane::new(lane, site, local)),
+        None => {
+            lane.ignore_once(rails::HELLO);
+            Box::new(lane)
+        }
+    })
+}
+
+/// A lane with no rails, and a `keepalive` of its own.
+#[cfg(test)]
 pub fn lane(
     socket: Fd,
     watch: Watch,
     buffers: Rc<Buffers>,
-    spawner: &Spawner,
-    keepalive: Option<Duration>,
+    spawner: &crate::service::Spawner,
+    keepalive: Option<std::time::Duration>,
 ) -> Box<dyn Lane> {
     Box::new(lane::TcpLane::new(socket, watch, buffers, spawner, keepalive))
 }

@@ -6,7 +6,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, RecvFlags, SendFlags, sockopt};
 use std::mem::{self, MaybeUninit};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 use std::{io, slice};
@@ -29,10 +29,13 @@ pub fn tune(socket: impl AsFd, keepalive: Option<Duration>) {
 }
 
 fn stays_on_host(socket: BorrowedFd<'_>) -> bool {
+    addresses(socket).is_some_and(|[ours, theirs]| theirs.is_loopback() || theirs == ours)
+}
+
+/// Our address, and the peer's.
+pub fn addresses(socket: BorrowedFd<'_>) -> Option<[IpAddr; 2]> {
     let ip = |addr| SocketAddr::try_from(addr).ok().map(|addr| addr.ip().to_canonical());
-    let ours = net::getsockname(socket).ok().and_then(ip);
-    let theirs = net::getpeername(socket).ok().flatten().and_then(ip);
-    theirs.is_some_and(|ip| ip.is_loopback() || theirs == ours)
+    Some([ip(net::getsockname(socket).ok()?)?, ip(net::getpeername(socket).ok()??)?])
 }
 
 /// Which of `events` hold now, with any hang-up or error. Asking for `OUT` in vain also makes the

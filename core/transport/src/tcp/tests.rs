@@ -9,7 +9,7 @@ use socket2::{SockFilter, SockRef};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// The shortest keepalive that the settings allow.
 const KEEPALIVE: Duration = Duration::from_secs(2);
