@@ -16,6 +16,8 @@ mod huge;
 mod networks;
 mod partition;
 mod politeness;
+mod rail_faults;
+mod rails;
 mod regions;
 mod stalls;
 mod threads;

@@ -36,6 +36,12 @@ impl Role {
         self
     }
 
+    /// As [`set`](Self::set), but an earlier value stands.
+    pub fn set_unless_set(self, setting: &str, value: impl Display) -> Self {
+        let is_set = self.variables.contains_key(&format!("PLAIT_{}", setting.to_uppercase()));
+        if is_set { self } else { self.set(setting, value) }
+    }
+
     /// Gives it a [`param`].
     pub fn with(self, name: &str, value: impl Display) -> Self {
         self.set(&format!("test_{name}"), value)
