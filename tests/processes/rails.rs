@@ -21,7 +21,8 @@ pub fn near_side(body: fn()) -> Role {
     role("near side", body).on_own_host().with("contact", format!("{NEAR}:0"))
 }
 
-/// It does as it is told, sleeping while it waits, and says how each operation ended.
+/// It does as it is told, and says how each operation ended. It sleeps whenever it can, so that a
+/// lost wake-up shows.
 pub fn far_side() -> Role {
     role("far side", || {
         net::plug_in();
@@ -46,6 +47,7 @@ pub fn far_side() -> Role {
             say(format!("{:?}", outcome.and(sent).map_err(|why| why.kind())));
         }
     })
+    .set("spin_time", "0us")
 }
 
 /// The near side's view of two hosts.
