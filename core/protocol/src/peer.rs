@@ -100,8 +100,9 @@ pub struct Inbox {
     /// Announced messages that wait for a receive, with their slots among the stored messages.
     pub announced: Transfers<u32>,
     pub transfers: Transfers<Transfer>,
-    /// Transfers whose second part we copy ourselves.
+    /// Transfers whose second part we copy ourselves, and how many of them have all their copies begun.
     pub reading: VecDeque<u64>,
+    pub begun: usize,
     pub chooser: Option<Box<Chooser>>,
     /// The last transfer for which that chose frames.
     pub last_framed: Option<u64>,
@@ -177,6 +178,7 @@ impl Peer {
                 announced: Transfers::with_hasher(Seeded(seed)),
                 transfers: Transfers::with_hasher(Seeded(seed)),
                 reading: VecDeque::new(),
+                begun: 0,
                 chooser: None,
                 last_framed: None,
             },

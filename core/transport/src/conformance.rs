@@ -89,8 +89,8 @@ fn mixed_sizes_arrive_in_order(mut link: Link) {
 
 fn a_full_lane_refuses_and_recovers(mut link: Link) {
     for size in [0, 700, 8 << 10, 1 << 20] {
-        let sent = link.tx().fill(size);
-        assert!(!sent.is_empty());
+        // Word of the room may still be on its way.
+        let sent = eventually(|| Some(link.tx().fill(size)).filter(|sent| !sent.is_empty()));
         link.expect(sent);
     }
 }

@@ -125,7 +125,8 @@ impl Frame {
     }
 
     /// Whether this only gives notice of the next frame, with its head and length, so that the
-    /// caller may [place](Lane::place) it. Either way the frame follows.
+    /// caller may [place](Lane::place) it. Either way the frame follows, unless its kind is one that
+    /// the protocol lacks: with such an offer a lane says that it did work of its own.
     pub fn is_offer(&self) -> bool {
         self.stage == Stage::Offer
     }

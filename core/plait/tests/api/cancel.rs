@@ -220,7 +220,7 @@ fn a_deadline_does_not_put_off_a_cancel() {
 #[test]
 fn a_wait_of_no_time_gets_what_has_arrived() {
     for_pairs(
-        |way| way.transport != "tcp",
+        |way| way.is_local(),
         &[],
         |p, _, _| {
             for pause in [Duration::ZERO, SOON] {

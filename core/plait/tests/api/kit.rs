@@ -94,10 +94,12 @@ pub struct Way {
     pub transport: &'static str,
     pub direct_copy: &'static str,
     pub by_listener: bool,
+    /// On RDMA, the devices of [`A`] and of all other workers, and the settings of both.
+    rdma: Option<(&'static str, &'static str, Overrides)>,
 }
 
 const fn way(transport: &'static str, direct_copy: &'static str, by_listener: bool) -> Way {
-    Way { transport, direct_copy, by_listener }
+    Way { transport, direct_copy, by_listener, rdma: None }
 }
 
 const WAYS: [Way; 9] = [
@@ -112,20 +114,73 @@ const WAYS: [Way; 9] = [
     way("tcp", "auto", false),
 ];
 
+const fn rdma(
+    transport: &'static str,
+    ends: [&'static str; 2],
+    by_listener: bool,
+    overrides: Overrides,
+) -> Way {
+    Way { rdma: Some((ends[0], ends[1], overrides)), ..way(transport, "auto", by_listener) }
+}
+
+const CLASSIC: (&str, &str) = ("rdma_posting", "classic");
+const EXTENDED: (&str, &str) = ("rdma_posting", "extended");
+
+/// Each device of `tests/tools/rdma-vm` has each back end and datagrams. The second and third ways
+/// have two rails.
+const RDMA_WAYS: [Way; 5] = [
+    rdma("rc", ["rxe0", "rxe1"], true, &[CLASSIC, ("rdma_atomics", "on")]),
+    rdma("rc", ["rxe1,rxe3", "rxe0,rxe2"], false, &[EXTENDED, ("rdma_atomics", "on")]),
+    rdma("rc", ["rxe3", "rxe2"], false, &[CLASSIC]),
+    rdma("ud", ["rxe0", "rxe1"], false, &[CLASSIC]),
+    rdma("ud", ["rxe3", "rxe2"], true, &[EXTENDED]),
+];
+
+/// Whether the tests run in that guest, and over its devices.
+pub fn is_on_rdma() -> bool {
+    std::env::var_os("PLAIT_TEST_RDMA").is_some()
+}
+
+/// A size, or less where an emulated device would take too long over it.
+pub fn capped(len: usize) -> usize {
+    if is_on_rdma() { len.min(4 * MIB + len % MIB) } else { len }
+}
+
 impl Way {
+    pub fn is_local(&self) -> bool {
+        matches!(self.transport, "self" | "shm")
+    }
+
+    /// Whether a device serves regions, with no help from their owner's worker.
+    pub fn offloads(&self) -> bool {
+        self.transport == "rc"
+    }
+
     pub fn is_remote(&self) -> bool {
         self.transport != "self"
     }
 
     pub fn settings(&self, overrides: Overrides) -> Settings {
-        let transports = if self.transport == "tcp" { "tcp" } else { "all" };
-        let own = [("transports", transports), ("direct_copy", self.direct_copy)];
-        settings(&[&own, overrides].concat())
+        let transports = if self.is_local() { "all" } else { self.transport };
+        let (_, devices, more) = self.rdma.unwrap_or(("", "lo", &[]));
+        let own = [
+            ("transports", transports),
+            ("direct_copy", self.direct_copy),
+            ("net_devices", devices),
+        ];
+        settings(&[&own, more, overrides].concat())
     }
 
     pub fn net(&self, workers: usize, overrides: Overrides) -> Net {
         let context = Context::with_settings(self.settings(overrides)).unwrap();
-        let net = Net::of((0..workers).map(|_| context.worker().unwrap()));
+        // Traffic within one device would meet no wire.
+        let first = self.rdma.map_or(context.clone(), |(devices, ..)| {
+            Context::with_settings(self.settings(overrides).with("net_devices", devices).unwrap())
+                .unwrap()
+        });
+        let net = Net::of(
+            (0..workers).map(|at| if at == A { &first } else { &context }.worker().unwrap()),
+        );
         Net { context: Some(context), ..net }
     }
 
@@ -154,7 +209,8 @@ impl Way {
 /// Runs `test` for each way that is `wanted`, and names all those in which it fails.
 pub fn for_ways(wanted: fn(&Way) -> bool, test: impl Fn(Way) + Copy + Send + 'static) {
     let fails = |&way: &Way| !passes(format!("{way:?}"), move || test(way));
-    let failed: Vec<_> = WAYS.into_iter().filter(wanted).filter(fails).collect();
+    let ways = if is_on_rdma() { &RDMA_WAYS[..] } else { &WAYS };
+    let failed: Vec<_> = ways.iter().copied().filter(wanted).filter(fails).collect();
     assert!(failed.is_empty(), "it failed over {failed:?}");
 }
 
@@ -189,7 +245,7 @@ impl Net {
         Self { workers: workers.into_iter().collect(), context: None, completed: HashMap::new() }
     }
 
-    /// The context of the workers that a [`Way`] made.
+    /// The context of the workers that a [`Way`] made. On RDMA, [`A`] has another.
     pub fn context(&self) -> &Context {
         self.context.as_ref().unwrap()
     }
@@ -384,6 +440,8 @@ impl Pair {
     /// Each size up to a few cache lines, and those around each power of two up to `most`.
     pub fn sizes(&self, most: usize) -> Vec<usize> {
         let transports = plait::info::transports(&self.way.settings(&[]));
+        let transports =
+            Vec::from_iter(transports.into_iter().filter(|it| it.enabled || !is_on_rdma()));
         let thresholds = transports.iter().flat_map(|it| &it.protocols).map(|it| it.from);
         let edges = (8..=most.ilog2()).map(|log| 1 << log).chain(thresholds);
         let near = |edge: usize| [edge - 64, edge - 24, edge - 8, edge - 1, edge, edge + 1];

@@ -46,8 +46,8 @@ fn every_size_arrives_eagerly() {
 #[test]
 fn tens_of_mebibytes_arrive() {
     everywhere(|p, ab, ba| {
-        transfer(p, ab, ba, 33 * MIB + 7, true);
-        transfer(p, ab, ba, 20 * MIB - 1, false);
+        transfer(p, ab, ba, capped(33 * MIB + 7), true);
+        transfer(p, ab, ba, capped(20 * MIB - 1), false);
     });
 }
 

@@ -188,27 +188,31 @@ pub fn on_wrote(shared: &mut Shared, peer: &mut Peer, id: u64, upto: usize) -> R
     Ok(())
 }
 
-/// Copies our parts of the transfers that are shared with the sender.
+/// Copies our parts of the transfers that are shared with the sender. Where a lane finishes copies
+/// late, the next transfer's begin meanwhile.
 pub fn read(shared: &mut Shared, peer: &mut Peer) {
     let mut moved = 0;
-    while let Some(&id) = peer.inbox.reading.front() {
-        let transfers = &mut peer.inbox.transfers;
-        let behind = transfers.get(&id).and_then(|it| it.behind);
+    loop {
+        report_reads(shared, peer);
+        let Inbox { reading, begun, transfers, .. } = &mut peer.inbox;
+        let Some(id) = reading.get(*begun) else { return };
+        let behind = transfers.get(id).and_then(|it| it.behind);
         if behind
             .is_some_and(|behind| transfers.get(&behind).is_some_and(|it| it.exposed.is_none()))
         {
             return;
         }
-        let Some(transfer) = transfers.get_mut(&id) else { return };
+        let Some(transfer) = transfers.get_mut(id) else { return };
         let (Some((source, ticket)), Some(span)) = (&mut transfer.reading, transfer.exposed) else {
             return;
         };
         let before = transfer.tail.start;
-        if !transfer.tail.is_empty() && peer.plan.direct != DirectCopy::Off {
-            if moved >= SLICE_BYTES {
-                peer.again = true;
-                return;
-            }
+        if transfer.tail.is_empty() || peer.plan.direct == DirectCopy::Off {
+            *begun += 1;
+        } else if moved >= SLICE_BYTES {
+            peer.again = true;
+            return;
+        } else {
             // SAFETY: the request keeps its buffer; a sender in this process keeps its own until
             // it hears from us.
             if !unsafe { peer.outlet.copy(Direction::Read, span, *source, &mut transfer.tail) } {
@@ -216,14 +220,21 @@ pub fn read(shared: &mut Shared, peer: &mut Peer) {
             }
             moved += transfer.tail.start - before;
             *ticket = peer.outlet.read;
-        } else if *ticket <= peer.outlet.finished {
-            transfer.reading = None;
-            peer.inbox.reading.pop_front();
-            peer.outlet.control(Control::Read { id, upto: before });
-            finish_if_whole(shared, peer, id);
-        } else {
-            return;
         }
+    }
+}
+
+/// Tells the sender how far we came with the transfers whose copies are finished.
+fn report_reads(shared: &mut Shared, peer: &mut Peer) {
+    while peer.inbox.begun > 0
+        && let Some(&id) = peer.inbox.reading.front()
+        && let Some(transfer) = peer.inbox.transfers.get_mut(&id)
+        && transfer.reading.take_if(|(_, ticket)| *ticket <= peer.outlet.finished).is_some()
+    {
+        peer.outlet.control(Control::Read { id, upto: transfer.tail.start });
+        peer.inbox.reading.pop_front();
+        peer.inbox.begun -= 1;
+        finish_if_whole(shared, peer, id);
     }
 }
 

@@ -83,6 +83,7 @@ pub fn bury(shared: &mut Shared, peer: &mut Peer) {
     }
     outbox.supplying.clear();
     inbox.reading.clear();
+    inbox.begun = 0;
     (peer.origin.awaited, peer.target) = Default::default();
 
     let lane = peer.outlet.detach();

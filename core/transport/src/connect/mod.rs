@@ -35,7 +35,6 @@ pub(crate) use news::Mailbox;
 pub use news::{News, Wakeup};
 
 // For the further rails of a TCP lane.
-pub(crate) use codec::{Reader, Writer};
 pub(crate) use devices::{Attachment, attachments};
 pub(crate) use socket::{Candidate, accept, connect_tcp, listen_tcp};
 

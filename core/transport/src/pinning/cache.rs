@@ -2,7 +2,7 @@
 
 use super::monitor::{Mark, Monitor};
 use super::table::{Basis, Entry, Table, footprint};
-use super::{Counts, Pinned, Pinner};
+use super::{Pinned, Pinner};
 use plait_base::os::Lineage;
 use plait_base::slab::Key;
 use plait_base::{ErrorKind, Result, error, lock, log};
@@ -74,7 +74,7 @@ impl<P: Pinner> Cache<P> {
 
     /// What the cache has done and holds, once it has dropped stale entries. Zeros in a forked child.
     #[cfg(test)]
-    pub fn counts(&self) -> Counts {
+    pub fn counts(&self) -> super::Counts {
         if self.lineage.is_inherited() {
             return Counts::default();
         }

@@ -63,9 +63,11 @@ impl Work {
         Self { signalled: true, ..Self::inline(Action::Write(Far::default()), ptr::dangling(), 0) }
     }
 
+    /// The `ibv_wr_*` calls should need no flag for inline data, but Soft-RoCE's do.
     #[inline(always)]
     fn flags(&self) -> u32 {
-        if self.signalled { sys::IBV_SEND_SIGNALED } else { 0 }
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
+        flag(self.signalled, sys::IBV_SEND_SIGNALED) | flag(self.inline, sys::IBV_SEND_INLINE)
     }
 }
 
@@ -142,7 +144,7 @@ fn describe(
         sg_list: piece,
         // Some devices take a length of zero for 2 GiB.
         num_sge: (work.piece.length != 0).into(),
-        send_flags: work.flags() | if work.inline { sys::IBV_SEND_INLINE } else { 0 },
+        send_flags: work.flags(),
         ..Default::default()
     };
     let mut atomic = |far: Far, compare_add, swap| {

@@ -145,7 +145,7 @@ fn a_pointer_shares_the_region_and_is_harmless_after_its_release() {
 #[test]
 fn a_pointer_that_cannot_be_had_says_why() {
     on_each_way(|p, ab, _| {
-        let is_local = p.way.transport != "tcp";
+        let is_local = p.way.is_local();
         for (memory, rights, locally) in [
             (Registered, Rights::ALL, Some(Unsupported)),
             (Allocated, Rights::NONE, Some(AccessDenied)),

@@ -94,7 +94,7 @@ fn on_remote_ways(test: PairTest) {
 
 /// For tests of regions that are mapped.
 fn on_local_ways(test: PairTest) {
-    for_pairs(|way| is_plain(way) && way.transport != "tcp", &[], test);
+    for_pairs(|way| is_plain(way) && way.is_local(), &[], test);
 }
 
 /// Shorthands for operations that [`A`] starts.

@@ -2,7 +2,7 @@
 
 use super::super::frame::MAX_BODY;
 use crate::Head;
-use crate::connect::{Reader, Writer};
+use crate::codec::{Reader, Writer};
 use plait_base::{Error, Result, error};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
