@@ -9,7 +9,7 @@ use std::sync::Arc;
 /// The settings, regions and service thread that workers share. Clones refer to the same context, and
 /// it lives as long as any of them or of its workers.
 ///
-/// The service thread makes connections, and tends TCP sockets while the program is busy. It sleeps
+/// The service thread makes connections, and tends them while the program is busy. It sleeps
 /// otherwise, and runs no code of the program but its `tracing` subscriber.
 /// A forked child makes a context of its own: inherited ones, and their workers, give
 /// [`Forked`](crate::ErrorKind::Forked) errors there.

@@ -77,7 +77,7 @@ fn an_eager_payload_reaches_64_mib_and_no_further() {
         |p, ab, _| {
             let send = p.a().am_send(ab, 1, &[], noise(64 * MIB + 1, 0), Delivery::Eager);
             p.fails(send, ErrorKind::Limit);
-            let (header, payload) = (noise(MAX_HEADER, 1), noise(64 * MIB, 2));
+            let (header, payload) = (noise(MAX_HEADER, 1), noise(capped(64 * MIB), 2));
             let send = p.a().am_send(ab, 2, header, payload, Delivery::Eager);
             assert!(expect(p, 2, header, payload));
             p.succeeds(send);

@@ -105,13 +105,13 @@ fn a_cancelled_receive_leaves_the_others_in_order() {
 fn a_matched_receive_completes_whole() {
     everywhere(|p, _, _| {
         for steps in 0..4 {
-            let send = p.send(1, noise(4 * MIB, steps));
+            let send = p.send(1, noise(capped(4 * MIB), steps));
             p.arrived(1);
-            let receive = p.recv(1, 4 * MIB);
+            let receive = p.recv(1, capped(4 * MIB));
             (0..steps).for_each(|_| _ = p.step());
             let request = receive.pending();
             request.into_iter().for_each(|it| p.b().cancel(it).unwrap());
-            p.gives(receive, noise(4 * MIB, steps));
+            p.gives(receive, noise(capped(4 * MIB), steps));
             p.succeeds(send);
             assert!(request.is_none_or(|it| p.b().test(it).is_err()));
         }

@@ -196,8 +196,8 @@ fn an_abort_in_mid_transfer_never_passes_half_a_message() {
         let mut net = way.net(2, &[]);
         for (steps, side) in (0..4).flat_map(|steps| [(steps, A), (steps, B)]) {
             let (ab, ba) = way.join(&mut net, A, B);
-            let receive = net.b().tag_recv(Filter::ANY.sent_by(ba), vec![0; 6 * MIB]);
-            let send = net.a().tag_send(ab, 1, noise(6 * MIB, steps));
+            let receive = net.b().tag_recv(Filter::ANY.sent_by(ba), vec![0; capped(6 * MIB)]);
+            let send = net.a().tag_send(ab, 1, noise(capped(6 * MIB), steps));
             (0..steps).for_each(|_| _ = net.step());
             let abort = net.at(side).abort([ab, ba][side]);
             net.succeeds(abort);
@@ -205,7 +205,10 @@ fn an_abort_in_mid_transfer_never_passes_half_a_message() {
             for error in [sent.error(), got.error()].into_iter().flatten() {
                 assert!([Canceled, PeerLost].contains(&error.kind()), "{error:?}");
             }
-            assert_same(got.data().unwrap(), noise(got.error().map_or(6 * MIB, |_| 0), steps));
+            assert_same(
+                got.data().unwrap(),
+                noise(got.error().map_or(capped(6 * MIB), |_| 0), steps),
+            );
             assert_eq!(net.failed(1 - side), ([ba, ab][side], PeerLost));
         }
     });

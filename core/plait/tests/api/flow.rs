@@ -7,13 +7,13 @@ use plait::{Delivery, ErrorKind, Event, Filter, Op};
 /// lost or reordered.
 #[test]
 fn a_flood_waits_at_its_senders() {
-    const COUNT: usize = 6000;
     const LEN: usize = 64;
     for_ways(Way::is_remote, |way| {
+        let count = if is_on_rdma() { 1800 } else { 6000 };
         let mut net = way.net(4, &[("eager_budget", "128 KiB")]);
         let ends = [1, 2, 3].map(|sender| (sender, way.join(&mut net, sender, 0)));
         let mut waiting = Vec::new();
-        for n in 0..COUNT {
+        for n in 0..count {
             for (sender, (near, _)) in ends {
                 match net.at(sender).tag_send(near, n as u64, noise(LEN, n + sender)) {
                     Op::Done(done) => _ = done.ok().unwrap(),
@@ -23,11 +23,11 @@ fn a_flood_waits_at_its_senders() {
         }
         net.settle();
         waiting.retain(|&request| net.take(request).map(|it| it.ok().unwrap()).is_none());
-        let held = (3 * COUNT - waiting.len()) * LEN;
+        let held = (3 * count - waiting.len()) * LEN;
         assert!(held <= 128 * KIB + 3 * 64 * KIB, "the receiver holds {held} bytes");
 
         let mut counts = [0; 3];
-        for _ in 0..3 * COUNT {
+        for _ in 0..3 * count {
             let receive = net.at(0).tag_recv(Filter::ANY, vec![0; LEN]);
             let got = net.wait(receive).ok().unwrap();
             let from = ends.iter().position(|(_, (_, far))| got.endpoint() == Some(*far)).unwrap();

@@ -81,6 +81,8 @@ pub type Overrides = &'static [(&'static str, &'static str)];
 
 pub fn settings(overrides: &[(&str, &str)]) -> Settings {
     let loopback = Settings::default().with("net_devices", "lo").unwrap();
+    let level = std::env::var("PLAIT_TEST_LOG").unwrap_or("off".into());
+    let loopback = loopback.with("log_level", &level).unwrap();
     overrides.iter().fold(loopback, |all, (name, value)| all.with(name, value).unwrap())
 }
 
@@ -143,7 +145,12 @@ pub fn is_on_rdma() -> bool {
 
 /// A size, or less where an emulated device would take too long over it.
 pub fn capped(len: usize) -> usize {
-    if is_on_rdma() { len.min(4 * MIB + len % MIB) } else { len }
+    if is_on_rdma() { len.min(2 * MIB + len % MIB) } else { len }
+}
+
+/// A number of rounds, or fewer there.
+pub fn fewer(rounds: usize) -> usize {
+    if is_on_rdma() { rounds.div_ceil(10) } else { rounds }
 }
 
 impl Way {
@@ -181,7 +188,7 @@ impl Way {
         let net = Net::of(
             (0..workers).map(|at| if at == A { &first } else { &context }.worker().unwrap()),
         );
-        Net { context: Some(context), ..net }
+        Net { contexts: vec![first, context], ..net }
     }
 
     /// Connects two workers, and returns the ends at `from` and at `to`.
@@ -189,7 +196,13 @@ impl Way {
         let (near, far) = if self.by_listener {
             let listener = net.at(to).listen("127.0.0.1:0").unwrap();
             let near = net.at(from).connect(listener.local_addr()).unwrap();
-            let request = net.incoming(to);
+            let request = net.until(|net| {
+                assert_eq!(net.try_event(from, |event| format!("{event:?}")), None);
+                net.try_event(to, |event| match event {
+                    Event::Incoming(request) => request,
+                    other => panic!("expected a client, got {other:?}"),
+                })
+            });
             let far = net.at(to).accept(request).unwrap();
             net.at(to).unlisten(listener).unwrap();
             (near, far)
@@ -236,18 +249,33 @@ pub fn between_two(test: PairTest) {
 /// Workers, and the completions that were taken as events on the way to some other event.
 pub struct Net {
     pub workers: Vec<Worker>,
-    context: Option<Context>,
+    /// Those of [`A`] and of the others, if a [`Way`] made them. They differ only on RDMA.
+    contexts: Vec<Context>,
     completed: HashMap<RequestId, Completion>,
 }
 
 impl Net {
     pub fn of(workers: impl IntoIterator<Item = Worker>) -> Self {
-        Self { workers: workers.into_iter().collect(), context: None, completed: HashMap::new() }
+        Self {
+            workers: workers.into_iter().collect(),
+            contexts: Vec::new(),
+            completed: HashMap::new(),
+        }
     }
 
-    /// The context of the workers that a [`Way`] made. On RDMA, [`A`] has another.
+    /// The context of [`B`], whose regions [`A`] reaches.
     pub fn context(&self) -> &Context {
-        self.context.as_ref().unwrap()
+        self.context_at(B)
+    }
+
+    pub fn context_at(&self, index: usize) -> &Context {
+        &self.contexts[index]
+    }
+
+    /// Makes two workers change places.
+    pub fn reverse(&mut self) {
+        self.workers.reverse();
+        self.contexts.reverse();
     }
 
     pub fn at(&mut self, index: usize) -> &mut Worker {
@@ -439,9 +467,13 @@ impl Pair {
 
     /// Each size up to a few cache lines, and those around each power of two up to `most`.
     pub fn sizes(&self, most: usize) -> Vec<usize> {
+        if is_on_rdma() {
+            // Inline, a datagram, a buffer, and where writing and then reading begin.
+            let edges = [152, 204, 4044, 8 * KIB, 256 * KIB, 512 * KIB].into_iter();
+            let near = edges.filter(|&it| it < most).flat_map(|it| [it - 1, it, it + 1]);
+            return (0..50).chain(near).collect();
+        }
         let transports = plait::info::transports(&self.way.settings(&[]));
-        let transports =
-            Vec::from_iter(transports.into_iter().filter(|it| it.enabled || !is_on_rdma()));
         let thresholds = transports.iter().flat_map(|it| &it.protocols).map(|it| it.from);
         let edges = (8..=most.ilog2()).map(|log| 1 << log).chain(thresholds);
         let near = |edge: usize| [edge - 64, edge - 24, edge - 8, edge - 1, edge, edge + 1];

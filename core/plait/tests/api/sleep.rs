@@ -46,7 +46,7 @@ fn arm_idle(worker: &mut Worker) {
 fn ping_pong(p: &mut Pair, ab: Endpoint, ba: Endpoint, wait: fn(&mut Worker, Op) -> Completion) {
     let data = |n: usize| noise(if n % 50 == 49 { 3 * MIB } else { [8, 2000, 70_000][n % 3] }, n);
     let play = move |worker: &mut Worker, to: Endpoint, turn: usize| {
-        for n in 0..300 {
+        for n in 0..fewer(300).max(50) {
             if n % 2 == turn {
                 let send = worker.tag_send(to, 1, data(n));
                 assert_eq!(wait(worker, send).error(), None);

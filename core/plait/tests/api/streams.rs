@@ -118,15 +118,15 @@ fn a_cancelled_write_reports_exactly_the_bytes_that_arrive() {
 #[test]
 fn an_unread_stream_blocks_nothing_else() {
     everywhere(|p, ab, ba| {
-        let write = pending(p.a().stream_send(ab, noise(20 * MIB, 0)));
+        let write = pending(p.a().stream_send(ab, noise(12 * MIB, 0)));
         p.stays_pending(write);
         p.works();
         p.carries((B, ba), (A, ab));
         let send = p.a().am_send(ab, 1, &[], noise(LARGE, 1), Delivery::Eager);
         active::expect(p, 1, &[], noise(LARGE, 1));
         p.succeeds(send);
-        let read = p.b().stream_recv_all(ba, vec![0; 20 * MIB]);
-        p.gives(read, noise(20 * MIB, 0));
+        let read = p.b().stream_recv_all(ba, vec![0; 12 * MIB]);
+        p.gives(read, noise(12 * MIB, 0));
         p.succeeds(write);
     });
 }

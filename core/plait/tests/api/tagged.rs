@@ -54,7 +54,7 @@ fn tens_of_mebibytes_arrive() {
 #[test]
 fn large_messages_cross() {
     everywhere(|p, ab, ba| {
-        let len = 5 * MIB + 1;
+        let len = capped(5 * MIB + 1);
         let sends = [p.send(1, noise(len, 1)), p.b().tag_send(ba, 2, noise(len, 2))];
         let there = p.recv(1, len);
         let back = p.a().tag_recv(Filter::tag(2).sent_by(ab), vec![0; len]);

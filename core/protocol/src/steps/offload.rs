@@ -93,7 +93,14 @@ pub fn on_outcome(shared: &mut Shared, peer: &mut Peer, outcome: Outcome) -> Res
                     request.tag = old
                 }
                 (Outcome::Done(_), _) => request.len = request.buffer.len(),
-                _ => request.error = Some(verb.refused(Refusal::Key, offset)),
+                (_, Verb::Get | Verb::Atomic(Action { fetches: true, .. })) => {
+                    request.error = Some(verb.refused(Refusal::Key, offset));
+                }
+                // As on any other transport, the next flush tells.
+                _ => {
+                    origin.refusal.get_or_insert_with(|| verb.refused(Refusal::Key, offset));
+                    request.len = request.buffer.len();
+                }
             }
             shared.requests.complete(slot);
         }

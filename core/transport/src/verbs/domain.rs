@@ -128,12 +128,13 @@ impl Domain {
         if sites.is_empty() { Err(error!(Unreachable, "{}", faults.join(", "))) } else { Ok(sites) }
     }
 
-    /// The same site as another context's.
+    /// The same site as another context's, whose settings chose it.
     pub(super) fn adopt(self: &Arc<Self>, site: &Site) -> Result<Site> {
-        let (ports, name) = (self.ports()?, &site.port.name);
-        let port = (ports.iter().find(|port| &port.name == name))
-            .ok_or_else(|| error!(Unsupported, "this worker's net_devices excludes {name}"))?;
-        Ok(Site { port: port.clone(), ..site.clone() })
+        let wanted = &site.port.device;
+        let device = self.opened()?.devices.iter().find(|it| it.name == wanted.name);
+        let device = device
+            .ok_or_else(|| error!(Unsupported, "this context could not open {}", wanted.name))?;
+        Ok(Site { port: RdmaPort { device: device.clone(), ..site.port.clone() }, ..site.clone() })
     }
 
     /// Has a connection told of its ports' events.

@@ -188,27 +188,37 @@ fn racing(beside: impl Fn(u8) + Sync, body: impl FnOnce()) {
 
 #[test]
 fn an_aligned_word_is_never_torn() {
-    on_each_way(|p, ab, _| {
-        for memory in MEMORIES {
-            let (region, key) = memory.holding(p, &[0; 16]);
-            let [watched, changing]: [&AtomicU64; 2] =
-                [0, 8].map(|at| region.atomic_u64(at).unwrap());
-            let beside = |byte| {
-                assert_whole(watched.load(Relaxed));
-                changing.store(u64::from_ne_bytes([byte; 8]), Relaxed);
-            };
-            racing(beside, || {
-                for _ in 0..30 {
-                    let both = |byte| {
-                        [p.a().put(ab, &key, 0, vec![byte; 8]), p.a().get(ab, &key, 8, vec![0; 8])]
-                    };
-                    for op in (0..=255).flat_map(both).collect::<Vec<_>>() {
-                        let done = p.wait(op).ok().unwrap();
-                        assert_whole(u64::from_ne_bytes(done.data().unwrap().try_into().unwrap()));
+    // How a device copies a word is its own affair, and Soft-RoCE does tear them.
+    for_pairs(
+        |way| is_plain(way) && !way.offloads(),
+        &[],
+        |p, ab, _| {
+            for memory in MEMORIES {
+                let (region, key) = memory.holding(p, &[0; 16]);
+                let [watched, changing]: [&AtomicU64; 2] =
+                    [0, 8].map(|at| region.atomic_u64(at).unwrap());
+                let beside = |byte| {
+                    assert_whole(watched.load(Relaxed));
+                    changing.store(u64::from_ne_bytes([byte; 8]), Relaxed);
+                };
+                racing(beside, || {
+                    for _ in 0..fewer(30) {
+                        let both = |byte| {
+                            [
+                                p.a().put(ab, &key, 0, vec![byte; 8]),
+                                p.a().get(ab, &key, 8, vec![0; 8]),
+                            ]
+                        };
+                        for op in (0..=255).flat_map(both).collect::<Vec<_>>() {
+                            let done = p.wait(op).ok().unwrap();
+                            assert_whole(u64::from_ne_bytes(
+                                done.data().unwrap().try_into().unwrap(),
+                            ));
+                        }
                     }
-                }
-            });
-            p.flushes(ab);
-        }
-    });
+                });
+                p.flushes(ab);
+            }
+        },
+    );
 }

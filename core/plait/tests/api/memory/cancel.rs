@@ -26,7 +26,7 @@ fn end(net: &mut Net, op: Op, how: ErrorKind) -> (usize, Buffer) {
 
 #[test]
 fn an_operation_that_is_still_queued_never_happens() {
-    on_remote_ways(|p, ab, _| {
+    on_served_ways(|p, ab, _| {
         for (memory, how) in MEMORIES.into_iter().flat_map(|it| EARLY_ENDS.map(|how| (it, how))) {
             let (region, key) = memory.holding(p, noise(8, 1));
             let (_other, other) = Registered.holding(p, noise(8, 2));
@@ -49,7 +49,7 @@ fn an_operation_that_is_still_queued_never_happens() {
 
 #[test]
 fn the_answer_to_a_get_that_has_ended_touches_nothing() {
-    on_remote_ways(|p, ab, _| {
+    on_served_ways(|p, ab, _| {
         let (_region, key) = Registered.holding(p, noise(LARGE, 1));
         for (how, len) in EARLY_ENDS.into_iter().flat_map(|it| [(it, 8), (it, LARGE)]) {
             let [before, get, after] = [0; 3].map(|at| Verb::Get(len).start(p.a(), ab, &key, at));
@@ -63,10 +63,10 @@ fn the_answer_to_a_get_that_has_ended_touches_nothing() {
 
 #[test]
 fn a_get_ends_in_the_middle_of_its_answer() {
-    on_remote_ways(|p, ab, _| {
-        let (_region, key) = Registered.holding(p, noise(HUGE, 1));
+    on_served_ways(|p, ab, _| {
+        let (_region, key) = Registered.holding(p, noise(huge(), 1));
         for how in EARLY_ENDS {
-            let (room, _) = Registered.holding(p, &vec![0; HUGE]);
+            let (room, _) = Registered.holding(p, &vec![0; huge()]);
             let get = p.a().get(ab, &key, 0, room.buffer(..).unwrap());
             p.until(|_| has_begun(&room).then_some(()));
             end(p, get, how);
@@ -79,13 +79,13 @@ fn a_get_ends_in_the_middle_of_its_answer() {
 
 #[test]
 fn a_put_that_ends_early_tells_how_much_of_it_lands() {
-    on_remote_ways(|p, ab, _| {
+    on_served_ways(|p, ab, _| {
         for how in EARLY_ENDS {
-            let (region, key) = Registered.holding(p, &vec![0; HUGE]);
-            let put = p.a().put(ab, &key, 0, noise(HUGE, 1).to_vec());
+            let (region, key) = Registered.holding(p, &vec![0; huge()]);
+            let put = p.a().put(ab, &key, 0, noise(huge(), 1).to_vec());
             while p.a().progress() {}
             let (sent, data) = end(p, put, how);
-            assert!(0 < sent && sent < HUGE, "{sent}");
+            assert!(0 < sent && sent < huge(), "{sent}");
             let mut data = data.into_vec().unwrap();
             data.fill(0);
             p.flushes(ab);
@@ -97,7 +97,7 @@ fn a_put_that_ends_early_tells_how_much_of_it_lands() {
 
 #[test]
 fn a_fetching_atomic_that_was_sent_keeps_its_value() {
-    on_remote_ways(|p, ab, _| {
+    on_served_ways(|p, ab, _| {
         let (_region, key) = Registered.holding(p, &[0; 8]);
         for (count, how) in (0..).zip(EARLY_ENDS) {
             let add = pending(Verb::FetchAdd.start(p.a(), ab, &key, 0));
@@ -110,12 +110,12 @@ fn a_fetching_atomic_that_was_sent_keeps_its_value() {
 
 #[test]
 fn a_flush_that_ends_early_leaves_its_news_to_the_next() {
-    on_remote_ways(|p, ab, _| {
+    on_served_ways(|p, ab, _| {
         let (_, gone) = Registered.holding(p, &[0; 8]);
-        let (_region, key) = Registered.holding(p, noise(HUGE, 0));
+        let (_region, key) = Registered.holding(p, noise(huge(), 0));
         for (how, whole) in EARLY_ENDS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
             // Behind the longer put, the flush has yet to leave.
-            for len in [8, HUGE] {
+            for len in [8, huge()] {
                 p.does(|it| it.put(ab, &gone, 0, "refused"));
                 let put = Verb::Put(len).start(p.a(), ab, &key, 0);
                 let flush = if whole { p.a().flush_all() } else { p.a().flush(ab) };
@@ -124,5 +124,23 @@ fn a_flush_that_ends_early_leaves_its_news_to_the_next() {
             }
         }
         p.no_event(A);
+    });
+}
+
+#[test]
+fn what_a_device_has_begun_completes_whole_while_the_target_stands_still() {
+    for_pairs(Way::offloads, &[], |p, ab, _| {
+        let (region, key) = Registered.holding(p, noise(LARGE, 1));
+        p.reads(ab, &key, noise(8, 1));
+        for (how, len) in EARLY_ENDS.into_iter().flat_map(|it| [(it, 8), (it, 999), (it, LARGE)]) {
+            region.write(0, noise(LARGE, 1)).unwrap();
+            let [get, put] = [Verb::Get(len), Verb::Put(len)].map(|verb| {
+                let request = pending(verb.start(p.a(), ab, &key, 0));
+                interrupt(p, request, how);
+                p.alone(request).ok().unwrap()
+            });
+            assert_same(get.data().unwrap(), noise(len, 1));
+            assert_same(&bytes(&region)[..put.transferred()], noise(len, 99));
+        }
     });
 }

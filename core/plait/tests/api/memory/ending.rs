@@ -10,14 +10,16 @@ struct Load {
     ops: Vec<Op>,
 }
 
-const LEN: usize = 12 * MIB;
+fn len() -> usize {
+    capped(12 * MIB) / if is_on_rdma() { 4 } else { 1 }
+}
 
 impl Load {
     fn start(net: &mut Net, to: Endpoint) -> Self {
-        let regions = [Registered, Allocated].map(|it| it.holding(net, &vec![0; 8 + LEN]));
+        let regions = [Registered, Allocated].map(|it| it.holding(net, &vec![0; 8 + len()]));
         let mut ops = Vec::new();
         for (_, key) in &regions {
-            for verb in [Verb::FetchAdd, Verb::Get(LEN), Verb::Put(LEN), Verb::Add] {
+            for verb in [Verb::FetchAdd, Verb::Get(len()), Verb::Put(len()), Verb::Add] {
                 let at = if matches!(verb, Verb::Add | Verb::FetchAdd) { 0 } else { 8 };
                 ops.push(verb.start(net.a(), to, key, at));
             }
@@ -46,10 +48,21 @@ impl Load {
         errors
     }
 
+    /// Checks that all failed, apart from those that a device may have done in the meantime.
+    #[track_caller]
+    fn assert_cut_off(&mut self, pair: &mut Pair, why: ErrorKind) {
+        let errors = self.errors(pair);
+        let is_fair = |it: &Option<_>| *it == Some(why) || it.is_none() && pair.way.offloads();
+        assert!(errors.iter().all(is_fair), "{errors:?}");
+        if errors[8..].contains(&None) {
+            self.assert_applied();
+        }
+    }
+
     #[track_caller]
     fn assert_applied(&self) {
         for (region, _) in &self.regions {
-            assert_same(&bytes(region), &[&2u64.to_ne_bytes(), noise(LEN, 99)].concat());
+            assert_same(&bytes(region), &[&2u64.to_ne_bytes(), noise(len(), 99)].concat());
         }
     }
 
@@ -86,7 +99,7 @@ fn a_side_that_has_shut_down_starts_nothing_and_still_serves() {
         assert_eq!(load.errors(p), [None; 8]);
         load.assert_stopped(p, ab, Closed);
         assert_eq!(p.closed(B), ba);
-        p.workers.reverse();
+        p.reverse();
         let mut load = Load::with_flushes(p, ba);
         assert_eq!(load.errors(p), [None; 10]);
         load.assert_applied();
@@ -100,7 +113,7 @@ fn an_abort_fails_what_is_pending_with_no_help() {
         let abort = p.a().abort(ab);
         let target = p.workers.pop();
         p.succeeds(abort);
-        assert_eq!(load.errors(p), [Some(Canceled); 10]);
+        load.assert_cut_off(p, Canceled);
         p.does(Worker::flush_all);
         drop(target);
     });
@@ -111,7 +124,8 @@ fn the_loss_of_the_target_fails_what_is_pending() {
     on_remote_ways(|p, ab, _| {
         let mut load = Load::with_flushes(p, ab);
         p.workers.pop();
-        assert_eq!(load.errors(p), [Some(PeerLost); 10]);
+        load.assert_cut_off(p, PeerLost);
+        p.until(|net| net.a().probe(plait::Filter::ANY.sent_by(ab)).err());
         load.assert_stopped(p, ab, PeerLost);
     });
 }
@@ -166,24 +180,24 @@ fn two_sides_that_close_at_once_leave_nothing_hanging() {
 
 #[test]
 fn a_region_can_be_released_when_its_origin_goes_in_the_middle_of_a_put() {
-    on_remote_ways(|p, ab, ba| {
-        let (region, key) = Registered.holding(p, &vec![0; HUGE]);
-        pending(p.a().put(ab, &key, 0, noise(HUGE, 1)));
+    on_served_ways(|p, ab, ba| {
+        let (region, key) = Registered.holding(p, &vec![0; huge()]);
+        pending(p.a().put(ab, &key, 0, noise(huge(), 1)));
         p.until(|_| has_begun(&region).then_some(()));
         p.workers.remove(A);
         assert_eq!(p.failed(B), (ba, PeerLost));
-        assert_eq!(region.deregister().unwrap().len(), HUGE);
+        assert_eq!(region.deregister().unwrap().len(), huge());
     });
 }
 
 #[test]
 fn a_region_outlives_a_target_that_goes_in_the_middle_of_a_put() {
-    on_remote_ways(|p, ab, _| {
-        let (region, key) = Registered.holding(p, &vec![0; HUGE]);
-        let put = p.a().put(ab, &key, 0, noise(HUGE, 1));
+    on_served_ways(|p, ab, _| {
+        let (region, key) = Registered.holding(p, &vec![0; huge()]);
+        let put = p.a().put(ab, &key, 0, noise(huge(), 1));
         p.until(|_| has_begun(&region).then_some(()));
         p.workers.pop();
-        assert_eq!(region.deregister().unwrap().len(), HUGE);
+        assert_eq!(region.deregister().unwrap().len(), huge());
         p.fails(put, PeerLost);
     });
 }
@@ -200,7 +214,11 @@ fn a_workers_flush_covers_every_endpoint_and_reports_a_dead_one_once() {
                 let ends = [1, 2, 3].map(|to| way.join(&mut net, A, to).0);
                 let regions =
                     [Registered, Allocated, memory].map(|it| it.holding(&net, noise(LARGE, 0)));
-                net.does(|it| it.put(ends[2], &regions[2].1, 0, "lost"));
+                // A device's put would be known to have landed, but none does a 32-bit atomic.
+                net.does(|it| match way.offloads() {
+                    true => it.atomic(ends[2], &regions[2].1, 0, Atomic::Add(1u32)),
+                    false => it.put(ends[2], &regions[2].1, 0, "lost"),
+                });
                 net.workers.pop();
                 // A put to mapped memory has landed, so only a death that is known can fail its flush.
                 if is_known || memory == Allocated {

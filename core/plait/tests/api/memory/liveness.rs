@@ -42,9 +42,9 @@ fn a_served_put_that_stalls_holds_up_nothing_on_mapped_memory() {
         |way| is_plain(way) && way.transport == "shm",
         &[],
         |p, ab, _| {
-            let (_served, served) = Registered.holding(p, &vec![0; HUGE]);
+            let (_served, served) = Registered.holding(p, &vec![0; huge()]);
             let (_mapped, mapped) = Allocated.holding(p, noise(8, 1));
-            pending(p.a().put(ab, &served, 0, noise(HUGE, 1)));
+            pending(p.a().put(ab, &served, 0, noise(huge(), 1)));
             let get = Verb::Get(8).start(p.a(), ab, &mapped, 0);
             let got = p.a().wait_timeout(get, LIMIT / 10).ok().unwrap();
             assert_same(got.data().unwrap(), noise(8, 1));

@@ -17,7 +17,9 @@ use plait::ErrorKind::AccessDenied;
 use plait::{Atomic, Completion, Context, Endpoint, Op, Region, RemoteKey, Rights, Worker};
 
 /// More than any lane holds, so that a transfer stalls when one side does.
-const HUGE: usize = 32 * MIB;
+fn huge() -> usize {
+    capped(32 * MIB)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Memory {
@@ -90,6 +92,11 @@ fn on_each_way(test: PairTest) {
 /// For tests in which the target stands still or goes away.
 fn on_remote_ways(test: PairTest) {
     for_pairs(|way| is_plain(way) && way.is_remote(), &[], test);
+}
+
+/// For tests that hold an operation half way by not calling the target, which a device would not heed.
+fn on_served_ways(test: PairTest) {
+    for_pairs(|way| is_plain(way) && way.is_remote() && !way.offloads(), &[], test);
 }
 
 /// For tests of regions that are mapped.

@@ -153,13 +153,13 @@ fn run(way: Way, mut rng: Rng) {
 
 #[test]
 fn regions_behave_as_arrays_of_bytes() {
-    for_ways(is_plain, |way| _ = for_each_seed(12, |rng| run(way, rng)));
+    for_ways(is_plain, |way| _ = for_each_seed(fewer(12) as _, |rng| run(way, rng)));
 }
 
 #[test]
 fn a_flag_behind_a_fence_is_never_seen_before_its_data() {
     on_each_way(|p, ab, _| {
-        for_each_seed(4, |mut rng| {
+        for_each_seed(fewer(4) as _, |mut rng| {
             for (of_data, of_flag) in [(Registered, Allocated), (Allocated, Registered)] {
                 let (data, data_key) = of_data.holding(p, noise(2 * MIB, 0));
                 let (flag, flag_key) = of_flag.holding(p, &[0; 8]);
@@ -188,13 +188,13 @@ fn a_flag_behind_a_fence_is_never_seen_before_its_data() {
 fn a_message_behind_a_fence_never_overtakes_a_put_or_a_get() {
     on_each_way(|p, ab, ba| {
         for (kind, pieces) in (0..3).flat_map(|kind| [(kind, 1), (kind, 2048)]) {
-            let (written, written_key) = Registered.holding(p, &vec![0; 4 * MIB]);
-            let (read, read_key) = Registered.holding(p, noise(16 * MIB, 2));
-            let (data, piece) = (noise(4 * MIB, 1), 4 * MIB / pieces);
+            let (written, written_key) = Registered.holding(p, &vec![0; capped(4 * MIB)]);
+            let (read, read_key) = Registered.holding(p, noise(capped(16 * MIB), 2));
+            let (data, piece) = (noise(capped(4 * MIB), 1), capped(4 * MIB) / pieces);
             for (number, part) in data.chunks(piece).enumerate() {
                 _ = p.a().put(ab, &written_key, number * piece, part);
             }
-            let get = p.a().get(ab, &read_key, 0, vec![0; 16 * MIB]);
+            let get = p.a().get(ab, &read_key, 0, vec![0; capped(16 * MIB)]);
             p.a().fence();
             let (send, receive) = match kind {
                 0 => (p.send(1, "x"), Some(p.recv(1, 1))),
@@ -207,8 +207,8 @@ fn a_message_behind_a_fence_never_overtakes_a_put_or_a_get() {
                 None => p.event(B, |it| assert!(matches!(it, plait::Event::Active(_)))),
             }
             assert_same(&bytes(&written), data);
-            read.write(0, &vec![0; 16 * MIB]).unwrap();
-            p.gives(got, noise(16 * MIB, 2));
+            read.write(0, &vec![0; capped(16 * MIB)]).unwrap();
+            p.gives(got, noise(capped(16 * MIB), 2));
             p.succeeds(send);
         }
     });

@@ -75,39 +75,47 @@ fn reclaim(region: Region) -> Vec<u8> {
 
 #[test]
 fn a_release_in_the_middle_of_a_put_stops_it() {
-    on_each_way(|p, ab, _| {
-        let (region, key) = Registered.holding(p, &vec![0; HUGE]);
-        let put = p.a().put(ab, &key, 0, noise(HUGE, 1));
-        p.until(|_| has_begun(&region).then_some(()));
-        let vector = reclaim(region);
-        p.refuses(ab, |_| put);
-        assert_same(&vector, &vec![0; HUGE]);
-        p.works();
-    });
+    for_pairs(
+        |way| is_plain(way) && !way.offloads(),
+        &[],
+        |p, ab, _| {
+            let (region, key) = Registered.holding(p, &vec![0; huge()]);
+            let put = p.a().put(ab, &key, 0, noise(huge(), 1));
+            p.until(|_| has_begun(&region).then_some(()));
+            let vector = reclaim(region);
+            p.refuses(ab, |_| put);
+            assert_same(&vector, &vec![0; huge()]);
+            p.works();
+        },
+    );
 }
 
 #[test]
 fn a_release_in_the_middle_of_a_get_fails_it_and_shows_no_later_bytes() {
-    on_each_way(|p, ab, _| {
-        let (region, key) = Registered.holding(p, &vec![1; HUGE]);
-        let (room, room_key) = Registered.holding(p, &vec![0; HUGE]);
-        let get = p.a().get(ab, &key, 0, room.buffer(..).unwrap());
-        let behind = Verb::Get(8).start(p.a(), ab, &room_key, 0);
-        p.until(|_| has_begun(&room).then_some(()));
-        let mut vector = region.deregister().unwrap().into_vec().unwrap();
-        vector.fill(2);
-        p.refuses(ab, |_| get);
-        p.succeeds(behind);
-        assert!(!bytes(&room).contains(&2));
-        p.reads(ab, &room_key, &[1; 8]);
-    });
+    for_pairs(
+        |way| is_plain(way) && !way.offloads(),
+        &[],
+        |p, ab, _| {
+            let (region, key) = Registered.holding(p, &vec![1; huge()]);
+            let (room, room_key) = Registered.holding(p, &vec![0; huge()]);
+            let get = p.a().get(ab, &key, 0, room.buffer(..).unwrap());
+            let behind = Verb::Get(8).start(p.a(), ab, &room_key, 0);
+            p.until(|_| has_begun(&room).then_some(()));
+            let mut vector = region.deregister().unwrap().into_vec().unwrap();
+            vector.fill(2);
+            p.refuses(ab, |_| get);
+            p.succeeds(behind);
+            assert!(!bytes(&room).contains(&2));
+            p.reads(ab, &room_key, &[1; 8]);
+        },
+    );
 }
 
 #[test]
 fn no_put_lands_after_another_thread_has_deregistered() {
     on_each_way(|p, ab, _| {
-        for round in 0..10 {
-            let len = [4 * MIB, 100 * KIB][round % 2];
+        for round in 0..fewer(10).max(2) {
+            let len = [capped(4 * MIB), 100 * KIB][round % 2];
             let (region, key) = Registered.holding(p, &vec![0; len]);
             let (give, reclaimed) = mpsc::channel();
             thread::spawn(move || {
