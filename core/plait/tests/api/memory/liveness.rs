@@ -11,7 +11,7 @@ use std::time::Instant;
 fn a_worker_that_spins_on_a_lock_still_serves_its_holder() {
     on_remote_ways(|p, ab, ba| {
         let (lock, lock_key) = Allocated.holding(p, &1u64.to_ne_bytes());
-        let (_data, data_key) = Registered.holding(p, noise(8, 1));
+        let (_data, data_key) = Registered.with_rights(p.context_at(A), noise(8, 1), Rights::ALL);
         let [a, b] = &mut p.workers[..] else { panic!("there are two workers") };
         let (take, over) = (Atomic::CompareSwap { expected: 0u64, new: 1 }, AtomicBool::new(false));
         let is_taken = thread::scope(|scope| {
@@ -73,7 +73,7 @@ fn a_close_tells_of_a_put_that_its_target_never_saw() {
 
 #[test]
 fn flushes_that_run_out_of_time_leave_nothing_in_the_way() {
-    on_remote_ways(|p, ab, _| {
+    on_served_ways(|p, ab, _| {
         let (_region, key) = Registered.holding(p, noise(8, 1));
         let first = p.a().get(ab, &key, 0, vec![0; 8]);
         // More than an endpoint may have unanswered.
