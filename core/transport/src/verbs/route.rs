@@ -15,6 +15,10 @@ use std::path::Path;
 use std::time::Duration;
 use std::{io, ptr};
 
+/// The kernel can miss a neighbour's answer that comes at once, and then looks again only when the
+/// time that it was given is over. So it is given little, and asked again with more.
+const FIRST_PATIENCE_MS: c_int = 20;
+
 /// Our end of the route to an address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resolved {
@@ -37,10 +41,18 @@ pub async fn resolve(from: Option<IpAddr>, to: IpAddr, limit: Duration) -> Resul
         let from = from.map(|ip| format!(" from {ip}")).unwrap_or_default();
         error!(Unreachable, "no RDMA route to {to}{from}: {cause}")
     };
-    let mut query = Query::new()?;
-    let limit_ms = limit.as_millis().clamp(1, c_int::MAX as u128) as c_int;
-    match timeout(clock::nanos(limit), query.run(from, to, limit_ms)).await {
-        Some(outcome) => outcome.map_err(|cause| unreachable(&cause)),
+    let asking = async {
+        let mut patience_ms = FIRST_PATIENCE_MS;
+        loop {
+            match Query::new()?.run(from, to, patience_ms).await {
+                Err(cause) if cause.kind() == io::ErrorKind::TimedOut => {}
+                outcome => return outcome.map_err(|cause| unreachable(&cause)),
+            }
+            patience_ms = patience_ms.saturating_mul(2);
+        }
+    };
+    match timeout(clock::nanos(limit), asking).await {
+        Some(outcome) => outcome,
         None => Err(unreachable(&format_args!("no answer within {limit:?}"))),
     }
 }
