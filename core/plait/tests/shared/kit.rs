@@ -4,6 +4,7 @@ use plait::shared::{Connection, Operation};
 use plait::{Context, Error, ErrorKind, Settings, SharedWorker};
 use std::fmt::Debug;
 use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
 use std::task::{Poll, Wake, Waker};
@@ -72,8 +73,14 @@ pub fn until(mut holds: impl FnMut() -> bool) {
 }
 
 pub fn context(transport: &str, overrides: &[(&str, &str)]) -> Context {
-    let fixed =
-        [("net_devices", "lo"), ("transports", if transport == "tcp" { "tcp" } else { "all" })];
+    static MADE: AtomicUsize = AtomicUsize::new(0);
+    let (devices, transports) = match transport {
+        // The two ends of a cable in `tests/tools/rdma-vm`.
+        "rc" | "ud" => (["rxe0", "rxe1"][MADE.fetch_add(1, Relaxed) % 2], transport),
+        "tcp" => ("lo", transport),
+        _ => ("lo", "all"),
+    };
+    let fixed = [("net_devices", devices), ("transports", transports)];
     let set = |all: Settings, (name, value): &(&str, &str)| all.with(name, value).unwrap();
     Context::with_settings(fixed.iter().chain(overrides).fold(Settings::default(), set)).unwrap()
 }
@@ -103,9 +110,11 @@ pub fn pair(transport: &str, overrides: Overrides) -> (Connection, Connection) {
     (a, b)
 }
 
-/// Runs a test for each transport on a thread of that name, so that a hang fails it.
+/// Runs a test for each transport on a thread of that name, so that a hang fails it. In the
+/// Soft-RoCE guest, what would run over TCP runs over RDMA instead.
 pub fn over(transports: &[&'static str], test: impl Fn(&'static str) + Copy + Send + 'static) {
-    for &transport in transports {
+    let is_on_rdma = std::env::var_os("PLAIT_TEST_RDMA").is_some() && transports.contains(&"tcp");
+    for &transport in if is_on_rdma { &["rc", "ud"] } else { transports } {
         let (done, outcome) = mpsc::channel();
         let body = move || {
             test(transport);

@@ -1,5 +1,7 @@
 //! The cache itself: what is looked up, pinned and kept, and in which order.
 
+#[cfg(test)]
+use super::Counts;
 use super::monitor::{Mark, Monitor};
 use super::table::{Basis, Entry, Table, footprint};
 use super::{Pinned, Pinner};
@@ -74,7 +76,7 @@ impl<P: Pinner> Cache<P> {
 
     /// What the cache has done and holds, once it has dropped stale entries. Zeros in a forked child.
     #[cfg(test)]
-    pub fn counts(&self) -> super::Counts {
+    pub fn counts(&self) -> Counts {
         if self.lineage.is_inherited() {
             return Counts::default();
         }
