@@ -74,7 +74,7 @@ fn a_port_is_described() {
     assert_eq!(port.usable_gids(Some(0))[0].raw[8..], port.device.guid.to_be_bytes());
     assert_eq!(port.pkey_index(None).unwrap(), (0, 0xffff));
     let error = port.pkey_index(Some(5)).unwrap_err().to_string();
-    assert_eq!(error, "rxe1:1 has no partition key 0x0005: it has [0xffff]");
+    assert_eq!(error, "rxe1:1 has no partition key 0x0005 (rdma_pkey): it has [0xffff]");
     assert!(port.device.pins_survive_fork());
 
     let info = rdma_ports().unwrap().into_iter().find(|info| info.name == port.name).unwrap();

@@ -104,7 +104,7 @@ impl RdmaPort {
             let valid = Vec::from_iter(self.valid_pkeys().map(|(_, key)| format!("{key:#06x}")));
             error!(
                 InvalidInput,
-                "{name} has no partition key {wanted:#06x}: it has [{}]",
+                "{name} has no partition key {wanted:#06x} (rdma_pkey): it has [{}]",
                 valid.join(", ")
             )
         })
