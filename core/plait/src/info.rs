@@ -1,6 +1,6 @@
 //! What this build and this machine offer.
 
-use crate::Settings;
+use crate::{Result, Settings};
 
 pub use plait_protocol::Protocol;
 pub use plait_transport::{
@@ -21,6 +21,19 @@ pub struct Transport {
     pub enabled: bool,
     /// The protocols of tagged and active messages, by rising size.
     pub protocols: Vec<Protocol>,
+}
+
+impl Transport {
+    /// Whether it needs one of the [`usable_rdma_ports`].
+    pub fn is_rdma(&self) -> bool {
+        matches!(self.attributes.name, "rc" | "ud")
+    }
+}
+
+/// Names the RDMA ports that are active, have an address and are allowed by the settings, nearest
+/// first. With none it fails, and says why.
+pub fn usable_rdma_ports(settings: &Settings) -> Result<Vec<String>> {
+    plait_transport::usable_rdma_ports(settings.values())
 }
 
 /// Every transport, fastest first.

@@ -41,7 +41,7 @@ pub use port::Port;
 pub use service::Service;
 pub use shm::{Allocation, Label, Locator, View};
 pub use verbs::{Domain, Export};
-pub use verbs::{Gid, GidKind, RdmaAtomics, RdmaPortInfo, rdma_ports};
+pub use verbs::{Gid, GidKind, RdmaAtomics, RdmaPortInfo, rdma_ports, usable_rdma_ports};
 #[doc(hidden)]
 pub use {shm::fuzz_shm_records, tcp::fuzz_rail_notes, tcp::fuzz_tcp_frames};
 

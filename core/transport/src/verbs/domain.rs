@@ -4,8 +4,7 @@ use super::device::Device;
 use super::events;
 use super::memory::Mr;
 use super::port::{RdmaPort, ports};
-use super::site::Site;
-use super::talk::MAX_PLACES;
+use super::site::{self, Site};
 use super::tether::Tether;
 use crate::pinning::{Cache, Known, Pinned, Pinner};
 use crate::service::Spawner;
@@ -17,8 +16,6 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-/// How many of a port's addresses are offered.
-const GIDS_PER_PORT: usize = 3;
 /// The class of a pin is its access flags, which lie below this bit, and the device's index.
 const DEVICE_SHIFT: u32 = 24;
 
@@ -85,11 +82,7 @@ impl Domain {
             return Err(error!(Unsupported, "the transports setting excludes rc and ud"));
         }
         let devices = &self.opened()?.devices;
-        let allowed = |port: &RdmaPort| {
-            let names = [Some(&port.name), Some(&port.device.name), port.interface.as_ref()];
-            net_devices.contains_any(names.into_iter().flatten())
-        };
-        let find = || devices.iter().flat_map(ports).filter(allowed).collect();
+        let find = || devices.iter().flat_map(ports).filter(|it| it.is_in(net_devices)).collect();
         let ports = lock(&self.ports).get_or_insert_with(find).clone();
         if ports.is_empty() {
             return Err(error!(Unsupported, "net_devices allows no RDMA port"));
@@ -101,31 +94,9 @@ impl Domain {
         *lock(&self.ports) = None;
     }
 
-    /// Where we can be reached now. A port's address that is `routed` comes before its others.
+    /// Where we can be reached now.
     pub(crate) fn sites(self: &Arc<Self>, routed: IpAddr) -> Result<Vec<Site>> {
-        let (mut sites, mut faults) = (Vec::new(), Vec::new());
-        for port in self.ports()?.iter() {
-            let mut gids = port.usable_gids(self.values.rdma_gid_index.map(|it| it as u8));
-            gids.sort_by_key(|gid| gid.ip() != Some(routed));
-            let made =
-                gids.iter().take(GIDS_PER_PORT).map(|gid| Site::new(port, gid, &self.values));
-            match made.collect::<Result<Vec<_>>>() {
-                _ if !port.active => faults.push(format!("{} is down", port.name)),
-                Ok(_) if gids.is_empty() => {
-                    faults.push(format!("{} has no usable GID (rdma_gid_index)", port.name));
-                }
-                Ok(mut made) => {
-                    // An address that cannot be routed is worth a try only for want of any other.
-                    let has_ip = made.iter().any(|site| site.place.ip().is_some());
-                    made.retain(|site| site.place.ip().is_some() == has_ip);
-                    sites.extend(made);
-                }
-                Err(why) => faults.push(why.to_string()),
-            }
-        }
-        sites.sort_by_key(|site| site.place.distance);
-        sites.truncate(MAX_PLACES);
-        if sites.is_empty() { Err(error!(Unreachable, "{}", faults.join(", "))) } else { Ok(sites) }
+        site::on(&self.ports()?, routed, &self.values)
     }
 
     /// The same site as another context's, whose settings chose it.

@@ -39,7 +39,7 @@ pub(crate) use fabric::Fabric;
 pub(crate) use matchmaking::{Match, Matchmaker};
 pub use port::{Gid, GidKind};
 pub(crate) use site::{Rail, Site};
-pub use survey::{RdmaAtomics, RdmaPortInfo, rdma_ports};
+pub use survey::{RdmaAtomics, RdmaPortInfo, rdma_ports, usable_rdma_ports};
 pub(crate) use talk::{Kind, Offer, Proposal, Setup, Talk};
 
 use crate::{Attributes, DomainAttributes, MemoryType};

@@ -8,6 +8,7 @@ pub(super) use gid::Table;
 pub use gid::{Gid, GidKind};
 
 use super::device::Device;
+use plait_base::settings::DeviceSet;
 use plait_base::{Result, error, log};
 use rdma_core_sys::*;
 use std::io;
@@ -86,6 +87,12 @@ impl RdmaPort {
             numa_node: pci_path.as_deref().and_then(sysfs::numa_node),
             pci_path,
         })
+    }
+
+    /// Whether a set has it: by its own name, its device's or its interface's.
+    pub fn is_in(&self, set: &DeviceSet) -> bool {
+        let names = [Some(&self.name), Some(&self.device.name), self.interface.as_ref()];
+        set.contains_any(names.into_iter().flatten())
     }
 
     /// The GIDs to send from, best first, or only the one at the `forced` index.

@@ -3,14 +3,17 @@
 use super::distance::distance;
 use super::port::{Gid, GidKind, RdmaPort};
 use super::route;
-use super::talk::Place;
+use super::talk::{MAX_PLACES, Place};
 use plait_base::settings::Values;
 use plait_base::{ErrorKind, Result, error};
 use rdma_core_sys as sys;
+use std::net::IpAddr;
 use std::time::Duration;
 
 /// For routed packets, unless the route says otherwise.
 const HOP_LIMIT: u8 = 64;
+/// How many of a port's addresses are offered.
+const GIDS_PER_PORT: usize = 3;
 
 /// One of our ports, with the source address and partition to use on it.
 #[derive(Clone)]
@@ -43,6 +46,32 @@ impl Site {
         };
         Ok(Self { port: port.clone(), gid_index: gid.index, pkey_index, place })
     }
+}
+
+/// The sites on some ports, nearest first. A port's address that is `routed` comes before its others.
+pub fn on(ports: &[RdmaPort], routed: IpAddr, values: &Values) -> Result<Vec<Site>> {
+    let (mut sites, mut faults) = (Vec::new(), Vec::new());
+    for port in ports {
+        let mut gids = port.usable_gids(values.rdma_gid_index.map(|it| it as u8));
+        gids.sort_by_key(|gid| gid.ip() != Some(routed));
+        let made = gids.iter().take(GIDS_PER_PORT).map(|gid| Site::new(port, gid, values));
+        match made.collect::<Result<Vec<_>>>() {
+            _ if !port.active => faults.push(format!("{} is down", port.name)),
+            Ok(_) if gids.is_empty() => {
+                faults.push(format!("{} has no usable GID (rdma_gid_index)", port.name));
+            }
+            Ok(mut made) => {
+                // An address that cannot be routed is worth a try only for want of any other.
+                let has_ip = made.iter().any(|site| site.place.ip().is_some());
+                made.retain(|site| site.place.ip().is_some() == has_ip);
+                sites.extend(made);
+            }
+            Err(why) => faults.push(why.to_string()),
+        }
+    }
+    sites.sort_by_key(|site| site.place.distance);
+    sites.truncate(MAX_PLACES);
+    if sites.is_empty() { Err(error!(Unreachable, "{}", faults.join(", "))) } else { Ok(sites) }
 }
 
 /// One of our sites, and the peer's port that it reaches.

@@ -3,8 +3,11 @@
 use super::device::Device;
 use super::distance::distance;
 use super::port::{Gid, RdmaPort, ports};
-use plait_base::Result;
+use super::site;
+use plait_base::settings::Values;
+use plait_base::{Result, error};
 use rdma_core_sys::{IBV_ATOMIC_GLOB, IBV_ATOMIC_HCA};
+use std::net::Ipv4Addr;
 
 /// A port of an InfiniBand or RoCE device.
 #[derive(Clone, Debug)]
@@ -52,6 +55,19 @@ pub enum RdmaAtomics {
 /// `Unsupported`, and says why.
 pub fn rdma_ports() -> Result<Vec<RdmaPortInfo>> {
     Ok(Device::open_all()?.iter().flat_map(ports).map(describe).collect())
+}
+
+/// Names the ports that a connection could be made from now, or says why there is none.
+pub fn usable_rdma_ports(values: &Values) -> Result<Vec<String>> {
+    let mut ports = Vec::from_iter(Device::open_all()?.iter().flat_map(ports));
+    ports.retain(|port| port.is_in(&values.net_devices));
+    if ports.is_empty() {
+        return Err(error!(Unsupported, "net_devices allows no RDMA port"));
+    }
+    let sites = site::on(&ports, Ipv4Addr::UNSPECIFIED.into(), values)?;
+    let mut names = Vec::from_iter(sites.into_iter().map(|site| site.port.name));
+    names.dedup();
+    Ok(names)
 }
 
 fn describe(port: RdmaPort) -> RdmaPortInfo {
