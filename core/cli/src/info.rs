@@ -6,9 +6,12 @@ use crate::Result;
 use crate::text::{bandwidth, columns};
 use plait::info::{self, Device, DomainAttributes, Transport};
 use plait::{Setting, Settings};
-use plait_base::settings::format_size;
+use plait_base::settings::{DeviceAtomics, format_size};
 use serde_json::{Value, json};
 use std::io::{self, Write};
+
+/// The ports that a transport can use, or why it has none. `None` if it needs none.
+type Ports<'a> = Option<&'a plait::Result<Vec<String>>>;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +24,8 @@ pub fn run(args: &Args) -> Result<()> {
     let settings = Settings::from_env()?;
     let (devices, transports) = (info::devices()?, info::transports(&settings));
     let rdma_ports = info::rdma_ports();
+    let usable = info::usable_rdma_ports(&settings);
+    let ports_of = |transport: &Transport| transport.is_rdma().then_some(&usable);
     let mut out = io::stdout().lock();
     if args.json {
         let all = json!({
@@ -28,7 +33,7 @@ pub fn run(args: &Args) -> Result<()> {
             "wire_version": info::WIRE_VERSION,
             "devices": Value::from_iter(devices.iter().map(device_json)),
             "rdma": rdma::json(&rdma_ports),
-            "transports": Value::from_iter(transports.iter().map(transport_json)),
+            "transports": Value::from_iter(transports.iter().map(|it| transport_json(it, ports_of(it), &settings))),
             "settings": Value::from_iter(settings.iter().map(setting_json)),
         });
         return Ok(writeln!(out, "{all:#}")?);
@@ -37,9 +42,14 @@ pub fn run(args: &Args) -> Result<()> {
     write!(out, "\nDevices\n{}", columns(devices.iter().map(device_cells)))?;
     write!(out, "\n{}", rdma::text(&rdma_ports))?;
     for transport in &transports {
-        let state = if transport.enabled { "enabled" } else { "disabled by the settings" };
+        let ports = ports_of(transport);
+        let state = match ports {
+            _ if !transport.enabled => "disabled by the settings",
+            Some(Err(_)) => "enabled, but not usable here",
+            _ => "enabled",
+        };
         writeln!(out, "\nTransport {} ({state})", transport.attributes.name)?;
-        write!(out, "{}", columns(transport_cells(transport)))?;
+        write!(out, "{}", columns(transport_cells(transport, ports, &settings)))?;
     }
     writeln!(out, "\nSettings")?;
     for Setting { name, value, source, help, .. } in settings.iter() {
@@ -58,7 +68,7 @@ fn device_cells(device: &Device) -> [String; 3] {
     [device.name.clone(), list(facts.into_iter().flatten()), list(addresses)]
 }
 
-fn transport_cells(transport: &Transport) -> Vec<[String; 2]> {
+fn transport_cells(transport: &Transport, ports: Ports, settings: &Settings) -> Vec<[String; 2]> {
     let it = transport.attributes;
     let capabilities = [
         (it.crosses_hosts, "reaches other hosts"),
@@ -91,16 +101,28 @@ fn transport_cells(transport: &Transport) -> Vec<[String; 2]> {
     let protocols = transport.protocols.iter().map(|protocol| {
         [format!("from {}", format_size(protocol.from as u64)), protocol.name.into()]
     });
-    let one_sided =
-        one_sided(transport).map(|(memory, way)| [format!("{memory} regions"), way.into()]);
+    let one_sided = one_sided(transport, settings)
+        .map(|(memory, way)| [format!("{memory} regions"), way.into()]);
     let facts = facts.into_iter().map(|(name, value)| [name.into(), value]);
-    facts.chain(protocols).chain(one_sided).collect()
+    let ports = ports.map(|ports| match ports {
+        Ok(names) => ["ports".into(), names.join(", ")],
+        Err(why) => ["ports".into(), format!("none: {why}")],
+    });
+    ports.into_iter().chain(facts).chain(protocols).chain(one_sided).collect()
 }
 
 /// How puts, gets and atomics reach each kind of region.
-fn one_sided(transport: &Transport) -> [(&'static str, &'static str); 2] {
+fn one_sided(transport: &Transport, settings: &Settings) -> [(&'static str, &'static str); 2] {
     const MAPPED: &str = "mapped: loads, stores and atomic instructions";
     const SERVED: &str = "served by the progress of the target's worker";
+    if transport.is_rdma() && transport.attributes.domain.remote_access {
+        let way = match settings.values().rdma_atomics {
+            DeviceAtomics::Auto => "if pinned, devices do puts and gets, and global atomics",
+            DeviceAtomics::On => "if pinned, devices do puts, gets and the atomics that they have",
+            DeviceAtomics::Off => "if pinned, devices do puts and gets, but no atomics",
+        };
+        return [("allocated", way), ("registered", way)];
+    }
     let allocated = if transport.attributes.crosses_hosts { SERVED } else { MAPPED };
     [("allocated", allocated), ("registered", SERVED)]
 }
@@ -127,7 +149,7 @@ fn device_json(device: &Device) -> Value {
     })
 }
 
-fn transport_json(transport: &Transport) -> Value {
+fn transport_json(transport: &Transport, ports: Ports, settings: &Settings) -> Value {
     let it = transport.attributes;
     let protocols = transport.protocols.iter().enumerate().map(|(index, protocol)| {
         let below = transport.protocols.get(index + 1).map(|next| next.from);
@@ -136,6 +158,9 @@ fn transport_json(transport: &Transport) -> Value {
     json!({
         "name": it.name,
         "enabled": transport.enabled,
+        "usable": transport.enabled && ports.is_none_or(|ports| ports.is_ok()),
+        "ports": ports.map(|ports| ports.as_deref().unwrap_or_default()),
+        "unavailable": ports.and_then(|ports| Some(ports.as_ref().err()?.to_string())),
         "capabilities": {
             "crosses_hosts": it.crosses_hosts,
             "direct_copy": it.direct_copy,
@@ -157,7 +182,7 @@ fn transport_json(transport: &Transport) -> Value {
             "remote_access": it.domain.remote_access,
         },
         "protocols": Value::from_iter(protocols),
-        "one_sided": Value::from_iter(one_sided(transport)),
+        "one_sided": Value::from_iter(one_sided(transport, settings)),
     })
 }
 

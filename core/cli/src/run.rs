@@ -33,6 +33,9 @@ const DEFAULTS: [(&str, &str); 10] = [
     ("UCX_LOG_LEVEL", "warn"),
 ];
 
+/// The variables that ranks need: ours, UCX's, and those of libibverbs such as `RDMAV_FORK_SAFE`.
+const FORWARDED: [&str; 3] = ["PLAIT_", "UCX_", "RDMAV_"];
+
 /// Open MPI's other way to name the variables that ranks get. It cannot be mixed with `-x`.
 const LIST: &str = "mca_base_env_list";
 
@@ -151,7 +154,7 @@ fn forward(command: &mut Command, words: &[OsString]) {
     let ours = command.get_envs().map(|(name, _)| name.to_owned());
     let names = ours.chain(env::vars_os().map(|(name, _)| name));
     let mut names: Vec<_> = names.filter_map(|name| name.into_string().ok()).collect();
-    names.retain(|it| it == "LD_PRELOAD" || it.starts_with("PLAIT_") || it.starts_with("UCX_"));
+    names.retain(|it| it == "LD_PRELOAD" || FORWARDED.iter().any(|start| it.starts_with(start)));
     names.sort();
     names.dedup();
 

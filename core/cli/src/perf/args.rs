@@ -42,10 +42,10 @@ pub struct Args {
     /// Run both sides in this process
     #[arg(short, long, conflicts_with = "bind", help_heading = WHERE)]
     pub loopback: bool,
-    /// shm, tcp or both [default: both on this machine, the best one to a host]
+    /// Any of shm, rc, ud and tcp [default: all that are usable here, the best one to a host]
     #[arg(short = 'x', long, value_name = "LIST", value_delimiter = ',', help_heading = WHERE)]
     pub transport: Vec<String>,
-    /// The network interface whose address to listen on or connect from
+    /// The network interface whose address to listen on or connect from, or the RDMA port to use
     #[arg(short, long, help_heading = WHERE)]
     pub device: Option<String>,
     /// The CPUs to run on. When both sides run here: the client's, then the server's

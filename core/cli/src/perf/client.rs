@@ -46,7 +46,7 @@ fn run_cases(
     report: &mut Report,
 ) -> Result<()> {
     let path = checked_path(link, transport)?;
-    report.connected(&path);
+    report.connected(&path, transport.is_some());
     for case in &plan.cases {
         report.starting(path.transport, case);
         let measurement = measure(link, plan, case, report)?;

@@ -1,7 +1,7 @@
 //! The server of a local pair.
 
-use super::cpus;
 use super::server::{LISTENING, Server};
+use super::{Args, cpus, network};
 use crate::Result;
 use plait::Settings;
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
@@ -26,13 +26,14 @@ impl Partner {
     pub fn process(
         addr: SocketAddr,
         cpu: Option<usize>,
-        transports: &[String],
+        args: &Args,
     ) -> Result<(Self, SocketAddr)> {
         let cannot_start = |why: io::Error| format!("cannot start the second process: {why}");
         let mut command = Command::new(std::env::current_exe().map_err(cannot_start)?);
         command.args(["perf", "--server", "--child", "--bind", &addr.to_string()]);
         command.args(cpu.map(|cpu| format!("--cpu={cpu}")));
-        command.args(transports.iter().map(|name| format!("--transport={name}")));
+        command.args(args.transport.iter().map(|name| format!("--transport={name}")));
+        command.envs(network::rdma_port(args).map(|port| ("PLAIT_NET_DEVICES", port)));
         command.stdin(Stdio::null()).stdout(Stdio::piped());
         let parent = getpid();
         let follow_parent = move || {

@@ -42,6 +42,9 @@ pub fn run(args: &Args) -> Result<()> {
     if !args.transport.is_empty() {
         settings.set("transports", &args.transport.join(","))?;
     }
+    if let Some(port) = network::rdma_port(args) {
+        settings.set("net_devices", port)?;
+    }
     match args.mode() {
         Mode::Server => serve(args, settings),
         Mode::Client(host) => {
@@ -57,6 +60,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn serve(args: &Args, settings: Settings) -> Result<()> {
+    plan::usable_transports(args, &settings)?;
     cpus::pin(&args.cpu)?;
     let server = server::Server::listen(settings, network::listening_addr(args)?)?;
     // A server whose output nobody reads is still of use.
@@ -88,7 +92,7 @@ fn run_pair(args: &Args, settings: &Settings) -> Result<()> {
     let mut report = Report::new(args, &plan, &place)?;
     let (partner, addr) = match args.loopback {
         true => Partner::thread(settings.clone(), addr, theirs)?,
-        false => Partner::process(addr, theirs, &args.transport)?,
+        false => Partner::process(addr, theirs, args)?,
     };
     client::run(&plan, settings, &network::Route::to(addr), &mut report)?;
     partner.finish()?;

@@ -59,8 +59,15 @@ fn resolve(args: &Args, host: &str) -> Result<Vec<SocketAddr>> {
     Ok(addrs)
 }
 
+/// The device that was asked for, if it is an RDMA port. It has no say in the socket's address.
+pub fn rdma_port(args: &Args) -> Option<&str> {
+    let is_port = |name| info::rdma_ports().is_ok_and(|all| all.iter().any(|it| it.name == name));
+    args.device.as_deref().filter(|&name| is_port(name))
+}
+
 fn device(args: &Args) -> Result<Option<Device>> {
-    let Some(name) = args.device.as_deref().filter(|&name| name != NO_INTERFACE) else {
+    let is_interface = |name: &&str| *name != NO_INTERFACE && rdma_port(args).is_none();
+    let Some(name) = args.device.as_deref().filter(is_interface) else {
         return Ok(None);
     };
     match info::devices()?.into_iter().find(|device| device.name == name) {

@@ -4,7 +4,7 @@ use super::args::{Args, ThreadMode};
 use super::case::{Case, Layout};
 use super::catalog::{self, Test};
 use crate::Result;
-use plait::Settings;
+use plait::{Settings, info};
 use std::time::Duration;
 
 const OVERVIEW_TESTS: [&str; 2] = ["tag_lat", "tag_bw"];
@@ -53,13 +53,28 @@ fn transports(args: &Args, settings: &Settings) -> Result<Vec<Option<&'static st
     if args.transport.is_empty() && args.host.is_some() {
         return Ok(vec![None]);
     }
-    let enabled = plait::info::transports(settings).into_iter().filter(|it| it.enabled);
-    let names = enabled.map(|it| it.attributes.name).filter(|&name| name != "self");
-    let names = Vec::from_iter(names.map(Some));
-    if names.is_empty() {
+    Ok(usable_transports(args, settings)?.into_iter().map(Some).collect())
+}
+
+/// The enabled transports that can join two workers. RDMA with no port is left out, unless it was
+/// named or nothing else is left.
+pub fn usable_transports(args: &Args, settings: &Settings) -> Result<Vec<&'static str>> {
+    let mut all = info::transports(settings);
+    all.retain(|it| it.enabled && it.attributes.name != "self");
+    if let Some(rdma) = all.iter().find(|it| it.is_rdma()).map(|it| it.attributes.name)
+        && let Err(why) = info::usable_rdma_ports(settings)
+    {
+        let is_vague = |item: &String| item.starts_with('^') || item.eq_ignore_ascii_case("all");
+        let is_named = !args.transport.is_empty() && !args.transport.iter().any(is_vague);
+        all.retain(|it| !it.is_rdma());
+        if is_named || all.is_empty() {
+            return Err(format!("the transport {rdma} needs an RDMA port: {why}").into());
+        }
+    }
+    if all.is_empty() {
         return Err("the transport self is not supported: it cannot join two workers".into());
     }
-    Ok(names)
+    Ok(all.iter().map(|it| it.attributes.name).collect())
 }
 
 fn cases(args: &Args) -> Result<Vec<Case>> {

@@ -10,6 +10,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use plait::info::VERSION;
 use plait_base::settings::format_size;
 use serde::Serialize;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
@@ -43,6 +44,9 @@ pub struct Measurement {
     pub latencies: Option<Latencies>,
 }
 
+/// This side's ports, by transport.
+type Ports = BTreeMap<&'static str, Vec<String>>;
+
 pub struct Report {
     table: Option<Table>,
     json: Option<Box<dyn Write>>,
@@ -51,6 +55,7 @@ pub struct Report {
     remarks: Option<Vec<String>>,
     rank: f64,
     rows: Vec<Row>,
+    ports: Ports,
     /// It has no ticker thread: it is drawn only between rounds.
     bar: ProgressBar,
 }
@@ -82,14 +87,19 @@ impl Report {
             remarks: has_remarks.then(Vec::new),
             rank: args.percentile.unwrap_or(50.0),
             rows: Vec::new(),
+            ports: Ports::new(),
             bar: bar.with_style(style).with_finish(ProgressFinish::AndClear),
         })
     }
 
-    pub fn connected(&mut self, path: &plait::Path) {
-        // That TCP was used in place of shared memory shows in the table.
-        let losses = path.passed_over.iter().filter(|(way, _)| *way != "shm");
+    pub fn connected(&mut self, path: &plait::Path, was_chosen: bool) {
+        // That another transport was used in place of shared memory shows in the table.
+        let is_news = |way| way != "shm" && !(was_chosen && matches!(way, "rdma" | "rc"));
+        let losses = path.passed_over.iter().filter(|(way, _)| is_news(*way));
+        let ports = (!path.devices.is_empty()).then_some(&path.devices);
+        self.ports.extend(ports.map(|ports| (path.transport, ports.clone())));
         if let Some(remarks) = &mut self.remarks {
+            remarks.extend(ports.map(|it| format!("{}: from {}", path.transport, it.join(", "))));
             remarks.extend(losses.map(|(way, why)| format!("{}: no {way}: {why}", path.transport)));
         }
     }
@@ -152,11 +162,12 @@ impl Report {
         #[derive(Serialize)]
         struct Document {
             version: &'static str,
+            ports: Ports,
             rows: Vec<Row>,
         }
         self.bar.finish_and_clear();
         if let Some(mut json) = self.json {
-            let document = Document { version: VERSION, rows: self.rows };
+            let document = Document { version: VERSION, ports: self.ports, rows: self.rows };
             writeln!(json, "{}", serde_json::to_string_pretty(&document)?)?;
         }
         if let Some(remarks) = self.remarks {

@@ -57,6 +57,21 @@ fn the_json_follows_the_settings() {
 }
 
 #[test]
+fn rdma_with_no_port_is_enabled_but_not_usable() {
+    assert!(run("info").ok().contains("Transport rc (enabled, but not usable here)\n  ports "));
+    let info =
+        Running::start(plait("info --json").env("PLAIT_RDMA_ATOMICS", "off")).finish().json();
+    let all = info["transports"].as_array().unwrap();
+    assert_eq!(field(all, "name"), json!(["self", "shm", "rc", "ud", "tcp"]));
+    assert_eq!(field(all, "usable"), json!([true, true, false, false, true]));
+    assert_eq!(field(all, "ports"), json!([null, null, [], [], null]));
+    assert!(all[2]["unavailable"].is_string() && all[4]["unavailable"].is_null());
+    let way = |index: usize| all[index]["one_sided"]["registered"].to_string();
+    assert!(way(2).contains("devices do puts and gets, but no atomics"));
+    assert!(way(3).contains("served"));
+}
+
+#[test]
 fn a_bad_setting_gives_one_line() {
     for words in ["info", "info --json", "perf"] {
         let outcome = Running::start(plait(words).env("PLAIT_SPIN_TIME", "soon")).finish();

@@ -62,6 +62,7 @@ fn options_shape_the_messages() {
         ("-t tag_bw -O 0 -T 1 -M single -m host,host -e -I --no-pin", "window", json!(32)),
         ("-t tag_lat -R 99.9 -l", "percentile_rank", json!(99.9)),
         ("-t tag_lat -x posix -d memory", "transport", json!("shm")),
+        ("-t tag_lat -x ^shm", "transport", json!("tcp")),
         ("-t tag_lat --transport tcp -6 -d lo", "transport", json!("tcp")),
     ] {
         let rows = rows(&format!("perf -n 50 -w 0 {options}"));

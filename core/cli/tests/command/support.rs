@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
-/// The command with these words as its arguments, and with default settings.
+/// The command with these words as its arguments, and with default settings, except that no RDMA
+/// port is allowed. `tests/rdma/programs.py` covers those.
 pub fn plait(words: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_plait"));
     for (name, _) in std::env::vars_os() {
@@ -17,6 +18,7 @@ pub fn plait(words: &str) -> Command {
             command.env_remove(name);
         }
     }
+    command.env("UCX_NET_DEVICES", "lo");
     command.args(words.split_whitespace());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
