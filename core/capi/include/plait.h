@@ -424,7 +424,7 @@ typedef struct plait_path_info {
      */
     size_t size;
     /**
-     * "self", "shm" or "tcp".
+     * "self", "shm", "rc", "ud" or "tcp".
      */
     const char *transport;
     /**

@@ -42,7 +42,7 @@ impl plait_connection {
 pub struct plait_path_info {
     /// The sizeof this struct.
     pub size: usize,
-    /// "self", "shm" or "tcp".
+    /// "self", "shm", "rc", "ud" or "tcp".
     pub transport: *const c_char,
     /// This side's "ip:port", if the connection was made over TCP, even if it then moved to shm.
     pub local_address: *const c_char,

@@ -4,7 +4,7 @@ use crate::abi::*;
 use crate::config::Config;
 use crate::request::Header;
 use crate::status::attempt;
-use crate::text;
+use crate::{resource, text};
 use libc::{FILE, c_char};
 use plait::{Context, info};
 use plait_base::error;
@@ -93,19 +93,13 @@ export!(
 
     /// Open MPI and UCXX parse the lines of resources, which therefore have UCX's form and names.
     fn ucp_context_print_info(context: *const UcpContext, stream: *mut FILE) {
-        let values = (*context).inner.settings().values();
-        let devices = info::devices().unwrap_or_default().into_iter().map(|device| device.name);
-        let tcp = devices
-            .filter(|it| values.net_devices.contains(it))
-            .map(|it| ("tcp", format!("tcp/{it}")));
-        let local = [("self", "self/memory".into()), ("shm", "posix/memory".into())];
-        let enabled = local.into_iter().chain(tcp).filter(|it| values.transports.contains(it.0));
+        let offered = resource::offered((*context).inner.settings());
         text::print(stream, &format!("#\n# UCP context, served by plait {}\n#\n", info::VERSION));
-        for (number, (_, name)) in enabled.enumerate() {
+        for (number, [transport, device]) in offered.iter().enumerate() {
             let place = format!("md {number:<2} dev {number:<2}");
             text::print(
                 stream,
-                &format!("#      resource {number:<2} :  {place} flags -- {name}\n"),
+                &format!("#      resource {number:<2} :  {place} flags -- {transport}/{device}\n"),
             );
         }
         text::print(stream, "#\n");

@@ -11,9 +11,9 @@ use crate::abi::*;
 use crate::request::{self, Kind, Param};
 use crate::status::{StatusPtr, attempt};
 use crate::worker::{self, Held, UcpWorker};
-use crate::{listener, text};
-use libc::{FILE, c_void};
-use plait::{ConnectOptions, Endpoint, RequestId, Result, info};
+use crate::{listener, resource, text};
+use libc::{FILE, c_char, c_void};
+use plait::{ConnectOptions, Endpoint, Path, RequestId, Result, info};
 use plait_base::error;
 use std::cell::Cell;
 use std::net::SocketAddr;
@@ -124,18 +124,16 @@ unsafe fn create(held: &mut Held<'_>, params: *const ucp_ep_params_t) -> Result<
     Ok(ep)
 }
 
-unsafe fn list_transports(transport: Option<&str>, out: *mut ucp_transports_t) {
-    let names = transport.map(|transport| match transport {
-        "self" => [c"self", c"memory"],
-        "shm" => [c"posix", c"memory"],
-        _ => [c"tcp", c"net"],
-    });
-    let names = names.filter(|_| (*out).num_entries > 0);
-    (*out).num_entries = names.is_some().into();
-    // The caller's entries may be shorter than ours.
-    let fields = names.into_iter().flatten().take((*out).entry_size / size_of::<usize>());
-    for (at, name) in fields.enumerate() {
-        (*out).entries.cast::<*const libc::c_char>().add(at).write(name.as_ptr());
+unsafe fn list_transports(path: Option<&Path>, out: *mut ucp_transports_t) {
+    let mut used = path.map(resource::used).unwrap_or_default();
+    used.truncate((*out).num_entries as usize);
+    (*out).num_entries = used.len() as u32;
+    for (index, names) in used.iter().enumerate() {
+        let entry = (*out).entries.byte_add(index * (*out).entry_size).cast::<*const c_char>();
+        // The caller's entries may be shorter than ours.
+        for (at, name) in names.iter().take((*out).entry_size / size_of::<usize>()).enumerate() {
+            entry.add(at).write_unaligned(resource::lasting(name).as_ptr());
+        }
     }
 }
 
@@ -181,7 +179,7 @@ export!(
         let user_data = if (*ep).has_user_data { (*ep).user_data } else { ptr::null_mut() };
         answer!(attr.user_data if UCP_EP_ATTR_FIELD_USER_DATA => user_data);
         if asks_transports {
-            list_transports(path.map(|it| it.transport), &raw mut (*attr).transports);
+            list_transports(path, &raw mut (*attr).transports);
         }
         let path = path.filter(|_| (*ep).by_socket);
         let (local, remote) = (path.and_then(|it| it.local_addr), path.and_then(|it| it.peer_addr));
@@ -236,6 +234,9 @@ export!(
             "#   transport: {}\n",
             path.as_ref().map_or("not connected", |it| it.transport)
         );
+        for (lane, [transport, device]) in path.iter().flat_map(resource::used).enumerate() {
+            lines += &format!("#   lane[{lane}]: {transport}/{device}\n");
+        }
         for (way, why) in path.into_iter().flat_map(|it| it.passed_over) {
             lines += &format!("#   no {way}: {why}\n");
         }

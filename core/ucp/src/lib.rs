@@ -37,6 +37,7 @@ mod memory;
 mod one_sided;
 mod progress;
 mod request;
+mod resource;
 mod status;
 mod stream;
 mod tag;

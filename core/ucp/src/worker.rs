@@ -15,7 +15,7 @@ use plait::{Address, Endpoint, Result, Worker};
 use plait_base::error;
 use plait_base::os::Lineage;
 use std::cell::{Cell, UnsafeCell};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 pub struct UcpWorker {
     pub lineage: Lineage,
@@ -60,6 +60,8 @@ pub struct Tally {
     pub bytes: u64,
     /// Endpoints by transport.
     pub peers: BTreeMap<&'static str, u64>,
+    /// The RDMA ports that they used.
+    pub ports: BTreeSet<String>,
 }
 
 /// A call's hold on a worker. Calls nest, so the state must not be borrowed across a callback.
@@ -126,14 +128,16 @@ impl Tally {
     }
 
     fn log(&self) {
-        let Self { sends, one_sided, bytes, peers } = self;
+        let Self { sends, one_sided, bytes, peers, ports } = self;
         let peers: Vec<_> =
             peers.iter().map(|(name, count)| format!("{count} by {name}")).collect();
         let peers = if peers.is_empty() { "none".into() } else { peers.join(", ") };
+        let ports = Vec::from_iter(ports.iter().map(String::as_str)).join(", ");
+        let ports = if ports.is_empty() { ports } else { format!("; ports: {ports}") };
         plait_base::log!(
             INFO,
             "plait carried {sends} sends and {one_sided} one-sided operations, {bytes} bytes in \
-             all; connections: {peers}"
+             all; connections: {peers}{ports}"
         );
     }
 }

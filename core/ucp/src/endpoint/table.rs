@@ -88,6 +88,7 @@ impl Endpoints {
         if is_ours {
             if let Some(path) = worker.path(source) {
                 *tally.peers.entry(path.transport).or_default() += 1;
+                tally.ports.extend(path.devices.iter().cloned());
             }
             self.slots[slot(source)] = ptr::null_mut();
             if let Some(peer) = worker.joined_from(source)
