@@ -1,22 +1,28 @@
-//! A lane of any transport, with shared memory's small frames inlined into the caller.
+//! A lane of any transport, with shared memory's small frames and `rc`'s short sends inlined into the caller.
 
 use crate::shm::{ShmLane, ShortRoom};
+use crate::verbs::RcLane;
 use crate::{Body, Frame, Head, Lane, Sent, WHOLE_FRAME};
 use plait_base::Result;
 use std::ops::{Deref, DerefMut};
 
 /// An owned lane. An indirect call, with its arguments in memory, would show in the cost
-/// of a small message through shared memory; on other transports it does not show.
+/// of a small message through those two; on other transports it does not show.
 pub struct AnyLane(Kind);
 
 enum Kind {
     Shm(Box<ShmLane>),
+    Rc(Box<RcLane>),
     Other(Box<dyn Lane>),
 }
 
 impl AnyLane {
     pub(crate) fn shm(lane: Box<ShmLane>) -> Self {
         Self(Kind::Shm(lane))
+    }
+
+    pub(crate) fn rc(lane: Box<RcLane>) -> Self {
+        Self(Kind::Rc(lane))
     }
 
     /// [`Lane::send`].
@@ -51,7 +57,7 @@ impl AnyLane {
     pub fn recv(&mut self) -> Result<Option<Frame>> {
         match &mut self.0 {
             Kind::Shm(lane) => lane.recv(),
-            Kind::Other(lane) => lane.recv(),
+            _ => (**self).recv(),
         }
     }
 
@@ -76,7 +82,7 @@ impl AnyLane {
     pub fn release(&mut self) {
         match &mut self.0 {
             Kind::Shm(lane) => lane.release(),
-            Kind::Other(lane) => lane.release(),
+            _ => (**self).release(),
         }
     }
 }
@@ -100,6 +106,7 @@ impl Deref for AnyLane {
     fn deref(&self) -> &Self::Target {
         match &self.0 {
             Kind::Shm(lane) => &**lane,
+            Kind::Rc(lane) => &**lane,
             Kind::Other(lane) => &**lane,
         }
     }
@@ -110,6 +117,7 @@ impl DerefMut for AnyLane {
     fn deref_mut(&mut self) -> &mut Self::Target {
         match &mut self.0 {
             Kind::Shm(lane) => &mut **lane,
+            Kind::Rc(lane) => &mut **lane,
             Kind::Other(lane) => &mut **lane,
         }
     }

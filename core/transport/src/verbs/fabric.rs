@@ -43,7 +43,8 @@ impl Fabric {
                     self.connected.push(Rc::new(rc::Station::new(shelf.clone())));
                     self.connected[self.connected.len() - 1].clone()
                 });
-                Box::new(rc::RcLane::new(connection, station, leash, end.peer, token)).into()
+                let lane = rc::RcLane::new(connection, station, leash, end.peer, token);
+                AnyLane::rc(Box::new(lane))
             }
             Side::Ud(connection) => {
                 if !self.datagrams.iter().any(|it| Arc::ptr_eq(it, &connection.station)) {

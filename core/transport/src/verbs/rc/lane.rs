@@ -229,10 +229,15 @@ impl RcLane {
             && self.inline_below != 0
             && self.queue.room() > RESERVED / 2
         {
-            let action = Action::Send(mem::take(&mut self.owed));
-            // SAFETY: there is room, nothing is held, and the request has no memory.
-            unsafe { self.queue.post(Work::inline(action, std::ptr::dangling(), 0)) };
+            self.post_credits();
         }
+    }
+
+    #[inline(never)]
+    fn post_credits(&mut self) {
+        let action = Action::Send(mem::take(&mut self.owed));
+        // SAFETY: the caller has found room and nothing held, and the request has no memory.
+        unsafe { self.queue.post(Work::inline(action, std::ptr::dangling(), 0)) };
     }
 
     #[inline(always)]
