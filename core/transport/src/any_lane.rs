@@ -1,7 +1,7 @@
 //! A lane of any transport, with shared memory's small frames and `rc`'s short sends inlined into the caller.
 
 use crate::shm::{ShmLane, ShortRoom};
-use crate::verbs::RcLane;
+use crate::verbs::{InlineRoom, RcLane};
 use crate::{Body, Frame, Head, Lane, Sent, WHOLE_FRAME};
 use plait_base::Result;
 use std::ops::{Deref, DerefMut};
@@ -50,6 +50,13 @@ impl AnyLane {
     pub fn short_room(&mut self) -> Option<ShortRoom<'_>> {
         let Kind::Shm(lane) = &mut self.0 else { return None };
         lane.short_room()
+    }
+
+    /// The same promise from a device, for a frame with no prefix.
+    #[inline(always)]
+    pub fn inline_room(&mut self) -> Option<InlineRoom<'_>> {
+        let Kind::Rc(lane) = &mut self.0 else { return None };
+        lane.inline_room()
     }
 
     /// [`Lane::recv`].

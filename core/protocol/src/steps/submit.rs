@@ -61,11 +61,22 @@ pub unsafe fn at_once(shared: &mut Shared, peer: &mut Peer, send: Send<'_>, data
     if !(is_ready && send.is_clear(shared, peer, data.len)) {
         return false;
     }
-    let Some(room) = peer.outlet.lane.short_room() else { return false };
-    peer.outbox.credits[send.flow as usize].left -= len + MESSAGE_COST;
-    peer.last_active = shared.schedule.effort;
-    // SAFETY: the caller vouches for the data, and the body is short.
-    unsafe { room.send(send.packet(len).head(), body) };
+    let head = send.packet(len).head();
+    let mut account = || {
+        peer.outbox.credits[send.flow as usize].left -= len + MESSAGE_COST;
+        peer.last_active = shared.schedule.effort;
+    };
+    if let Some(room) = peer.outlet.lane.short_room() {
+        account();
+        // SAFETY: the caller vouches for the data, and the body is short.
+        unsafe { room.send(head, body) };
+    } else if let Some(room) = peer.outlet.lane.inline_room().filter(|_| send.header.is_empty()) {
+        account();
+        // SAFETY: as above.
+        unsafe { room.send(head, data.bytes()) };
+    } else {
+        return false;
+    }
     true
 }
 

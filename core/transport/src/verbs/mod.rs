@@ -38,7 +38,7 @@ pub(crate) use end::{End, Parts};
 pub(crate) use fabric::Fabric;
 pub(crate) use matchmaking::{Match, Matchmaker};
 pub use port::{Gid, GidKind};
-pub(crate) use rc::RcLane;
+pub(crate) use rc::{InlineRoom, RcLane};
 pub(crate) use site::{Rail, Site};
 pub use survey::{RdmaAtomics, RdmaPortInfo, rdma_ports, usable_rdma_ports};
 pub(crate) use talk::{Kind, Offer, Proposal, Setup, Talk};

@@ -127,7 +127,7 @@ impl RcLane {
     }
 
     #[inline(always)]
-    fn has_room(&self) -> bool {
+    pub(super) fn has_room(&self) -> bool {
         self.inbox.credits.get() > 0 && self.queue.room() > RESERVED
     }
 
@@ -155,7 +155,12 @@ impl RcLane {
     }
 
     #[inline(always)]
-    unsafe fn send_inline(&mut self, head: Head, body: &Body, len: usize) -> Option<Sent> {
+    pub(super) unsafe fn send_inline(
+        &mut self,
+        head: Head,
+        body: &Body,
+        len: usize,
+    ) -> Option<Sent> {
         let mut room = MaybeUninit::<[u64; MAX_INLINE.div_ceil(8)]>::uninit();
         let to = room.as_mut_ptr().cast();
         // SAFETY: the caller vouches for the body, that it fits, and for room in the queue.

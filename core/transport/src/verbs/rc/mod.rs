@@ -6,12 +6,14 @@ mod offload;
 mod queue;
 mod reach;
 mod shelf;
+mod short;
 mod shutting;
 mod station;
 
 pub use lane::RcLane;
 pub use reach::{Reach, Responder};
 pub use shelf::{Connection, Shelf};
+pub use short::InlineRoom;
 pub use station::Station;
 
 use rdma_core_sys as sys;
