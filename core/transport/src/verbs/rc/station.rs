@@ -15,6 +15,9 @@ use std::sync::Arc;
 /// By then a device has given back whatever buffers a halted queue pair held.
 const SETTLING_NS: Nanos = 1_000_000_000;
 
+/// No queue pair has this number, since theirs have 24 bits.
+const NOBODY: u32 = u32::MAX;
+
 /// What has come for one connection.
 #[derive(Default)]
 pub struct Inbox {
@@ -32,6 +35,8 @@ pub struct Station {
     pub shelf: Arc<Shelf>,
     /// By the number of the queue pair. Frames may come before a connection has its lane.
     inboxes: RefCell<Table<Rc<Inbox>>>,
+    /// The one that got the last arrival, and will most likely get the next.
+    recent: RefCell<(u32, Rc<Inbox>)>,
     /// Receive buffers that wait to be posted together.
     spent: RefCell<Vec<u32>>,
     restock_at: usize,
@@ -46,6 +51,7 @@ impl Station {
     pub fn new(shelf: Arc<Shelf>) -> Self {
         Self {
             inboxes: RefCell::default(),
+            recent: RefCell::new((NOBODY, Rc::default())),
             spent: RefCell::default(),
             restock_at: BATCH.min(shelf.window),
             free: RefCell::new((0..shelf.outbound.slots as u32).rev().collect()),
@@ -80,15 +86,14 @@ impl Station {
         _ = (0..=self.shelf.inbound.slots / BATCH).all(|_| self.poll());
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn sort(&self, arrivals: &[sys::ibv_wc]) {
+        let mut recent = self.recent.borrow_mut();
         for arrival in arrivals {
-            let (inboxes, slot) = (self.inboxes.borrow(), arrival.wr_id as u32);
-            let Some(inbox) = inboxes.get(&arrival.qp_num.into()) else {
-                drop(inboxes);
-                self.sort_stray(arrival);
+            if recent.0 != arrival.qp_num && !self.turn_to(arrival, &mut recent) {
                 continue;
-            };
+            }
+            let (inbox, slot) = (&*recent.1, arrival.wr_id as u32);
             let is_sound = arrival.status == sys::IBV_WC_SUCCESS
                 && arrival.opcode == sys::IBV_WC_RECV
                 && arrival.wc_flags & sys::IBV_WC_WITH_IMM != 0;
@@ -110,15 +115,21 @@ impl Station {
         }
     }
 
-    #[cold]
-    fn sort_stray(&self, arrival: &sys::ibv_wc) {
+    /// Finds an arrival's inbox. If its connection has ended, gives its buffer back instead.
+    #[inline(never)]
+    fn turn_to(&self, arrival: &sys::ibv_wc, recent: &mut (u32, Rc<Inbox>)) -> bool {
         let number = arrival.qp_num.into();
-        if lock(&self.shelf.roster).open.contains(&number) {
-            self.inboxes.borrow_mut().insert(number, Rc::default());
-            self.sort(std::slice::from_ref(arrival));
-        } else {
+        let known = self.inboxes.borrow().get(&number).cloned();
+        let inbox = known.or_else(|| {
+            let is_open = lock(&self.shelf.roster).open.contains(&number);
+            is_open.then(|| self.inboxes.borrow_mut().entry(number).or_default().clone())
+        });
+        let Some(inbox) = inbox else {
             self.give_back(arrival.wr_id as u32);
-        }
+            return false;
+        };
+        *recent = (arrival.qp_num, inbox);
+        true
     }
 
     #[cold]
@@ -190,6 +201,7 @@ impl Station {
 
     /// Gives back the buffers of a connection that has ended.
     pub fn forget(&self, number: u64) {
+        self.recent.borrow_mut().0 = NOBODY;
         let inbox = self.inboxes.borrow_mut().remove(&number);
         for (slot, _) in inbox.map(|it| it.frames.take()).unwrap_or_default() {
             self.give_back(slot);
