@@ -19,6 +19,7 @@ pub use direct::probe;
 pub use fuzz::fuzz_shm_records;
 pub use lane::{ShmLane, ShortRoom};
 pub use pool::{KnownPools, Pool, PoolMemory, map_peer_pool};
+pub use record::copy_short;
 pub use segment::Segment;
 
 use crate::{Attributes, DomainAttributes, Neighbour};

@@ -150,17 +150,18 @@ impl RcLane {
             to.cast::<[u64; 2]>().write([head.0.to_le(), head.1.to_le()]);
             body.copy_to(to.add(HEAD_BYTES), len);
         }
+        self.spend_credit()
+    }
+
+    /// The action of a frame's request, which also gives the peer its credits back.
+    #[inline(always)]
+    pub(super) fn spend_credit(&mut self) -> Action {
         self.inbox.credits.set(self.inbox.credits.get() - 1);
         Action::Send(mem::take(&mut self.owed))
     }
 
     #[inline(always)]
-    pub(super) unsafe fn send_inline(
-        &mut self,
-        head: Head,
-        body: &Body,
-        len: usize,
-    ) -> Option<Sent> {
+    unsafe fn send_inline(&mut self, head: Head, body: &Body, len: usize) -> Option<Sent> {
         let mut room = MaybeUninit::<[u64; MAX_INLINE.div_ceil(8)]>::uninit();
         let to = room.as_mut_ptr().cast();
         // SAFETY: the caller vouches for the body, that it fits, and for room in the queue.

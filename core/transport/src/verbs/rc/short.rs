@@ -1,9 +1,12 @@
 //! The short cut of a frame that goes inline at once.
 
-use super::RcLane;
-use crate::{Body, Bytes, Head, Span};
+use super::{HEAD_BYTES, RcLane};
+use crate::shm::copy_short;
+use crate::verbs::post::Work;
+use crate::{Bytes, Head, WHOLE_FRAME};
+use std::mem::MaybeUninit;
 
-/// Room for a frame of up to [`WHOLE_FRAME`](crate::WHOLE_FRAME) bytes, which every queue pair
+/// Room for a frame of up to [`WHOLE_FRAME`] bytes, which every queue pair
 /// takes inline.
 pub struct InlineRoom<'a>(&'a mut RcLane);
 
@@ -22,9 +25,14 @@ impl InlineRoom<'_> {
     /// The data must be readable, and that short.
     #[inline(never)]
     pub unsafe fn send(self, head: Head, data: Bytes) {
-        let data = Span::host(data.addr.cast_mut(), data.len);
-        let body = Body { prefix: Bytes::of(&[]), data };
+        let mut room = MaybeUninit::<[u64; (HEAD_BYTES + WHOLE_FRAME) / 8]>::uninit();
+        let to = room.as_mut_ptr().cast::<u8>();
         // SAFETY: the caller vouches for the data, and there is room.
-        unsafe { self.0.send_inline(head, &body, data.len) };
+        unsafe {
+            to.cast::<[u64; 2]>().write([head.0.to_le(), head.1.to_le()]);
+            copy_short(data, to.add(HEAD_BYTES));
+            let action = self.0.spend_credit();
+            self.0.queue.post(Work::inline(action, to, HEAD_BYTES + data.len));
+        }
     }
 }
