@@ -83,7 +83,12 @@ fn the_format_of_a_key_has_not_changed() {
     let expected = (Rights::READ | Rights::ATOMIC, 0x5040_3020_1000, 0xc5_c4c3_c2c1);
     assert_eq!((key.rights(), key.addr(), key.len()), expected);
 
-    // A later release may add fields.
+    bytes[4] += 13;
+    bytes.extend([1; 13]);
+    let half_a_device = RemoteKey::from_bytes(&sealed(&bytes));
+    assert_eq!(half_a_device.unwrap_err().kind(), ErrorKind::InvalidInput);
+
+    // A later release may add fields after the devices.
     bytes[4] += 3;
     bytes.extend([1, 2, 3]);
     assert_eq!(RemoteKey::from_bytes(&sealed(&bytes)), Ok(key));

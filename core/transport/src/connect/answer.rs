@@ -150,7 +150,7 @@ impl Reception {
             let Some(parcel) = race(upgraded, spoken).await else { return Ok(()) };
             match (parcel?.message()?, meeting.end.take()) {
                 (Message::Rdma(setup), _) => {
-                    let answer = meeting.answer(&self.local, route, setup);
+                    let answer = meeting.answer(&self.local, route, setup).await;
                     send(stream.socket(), &answer.map_err(|why| refuse(&stream, why.into()))?)?;
                 }
                 (Message::ChooseTcp(reasons), _) => {

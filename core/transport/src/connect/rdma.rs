@@ -11,7 +11,6 @@ use crate::verbs::{End, Kind, Match, Matchmaker, Offer, Proposal, Rail, Setup, S
 use plait_base::{Error, ErrorKind, Result, clock, error};
 use std::future::pending;
 use std::net::IpAddr;
-use std::time::Duration;
 
 /// How many pairs of ports are tried.
 const TRIES: usize = 3;
@@ -31,8 +30,8 @@ struct Search<'a> {
     stream: &'a Stream,
     sites: Vec<Site>,
     offer: Offer,
-    /// The time for each try.
-    limit: Duration,
+    /// Whether TCP is left if this fails.
+    fall_back: bool,
 }
 
 async fn exchange(stream: &Stream, setup: Setup) -> Result<Setup, Setback> {
@@ -61,8 +60,7 @@ pub async fn search(
         Setup::Offer(Err(why)) => return Ok(Err(Some(error!(Unreachable, "{why}")))),
         _ => return Err(out_of_turn().into()),
     };
-    let limit = local.values.handshake_timeout / if fall_back { 8 } else { 4 };
-    let search = Search { local, stream, sites, offer, limit };
+    let search = Search { local, stream, sites, offer, fall_back };
     Ok(search.run().await?.map_err(Some))
 }
 
@@ -133,9 +131,17 @@ impl Search<'_> {
         };
         let mut rails: Vec<_> = matches.iter().map(rail).collect();
         let port = rails[0].site.port.name.clone();
-        let silent =
-            |why: &dyn std::fmt::Display| error!(TimedOut, "nothing gets through {port}: {why}");
-        if let Err(why) = rails[0].resolve(self.limit).await {
+        let pair = [&self.sites[matches[0].0].place, &self.offer.places[matches[0].1]];
+        let silences = &self.local.depot.domain.silences;
+        let silent = |why: &dyn std::fmt::Display| {
+            silences.note(pair, clock::now());
+            error!(TimedOut, "nothing gets through {port}: {why}")
+        };
+        if self.fall_back && silences.contains(pair, clock::now()) {
+            return Ok(Err(error!(TimedOut, "nothing got through {port} a moment ago")));
+        }
+        let limit = self.local.values.handshake_timeout / if self.fall_back { 8 } else { 4 };
+        if let Err(why) = rails[0].resolve(limit).await {
             return Ok(Err(silent(&why)));
         }
         let mut end = match End::new(&self.local.depot, kind, rails) {
@@ -152,10 +158,10 @@ impl Search<'_> {
         if let Err(why) = connected {
             return Ok(Err(why));
         }
-        Ok(match timeout(clock::nanos(self.limit), end.probe()).await {
+        Ok(match timeout(clock::nanos(limit), end.probe()).await {
             Some(Ok(())) => Ok(end),
             Some(Err(why)) => Err(silent(&why)),
-            None => Err(silent(&format_args!("no answer came in {:?}", self.limit))),
+            None => Err(silent(&format_args!("no answer came in {limit:?}"))),
         })
     }
 }
@@ -170,7 +176,7 @@ pub struct Meeting {
 }
 
 impl Meeting {
-    pub fn answer(&mut self, local: &Local, route: Route, setup: Setup) -> Result<Message> {
+    pub async fn answer(&mut self, local: &Local, route: Route, setup: Setup) -> Result<Message> {
         let failed = |why| Side::Accepting.failed(why).to_string();
         self.questions += 1;
         Ok(Message::Rdma(match setup {
@@ -178,7 +184,7 @@ impl Meeting {
                 Setup::Offer(self.offer(local, route).map_err(failed))
             }
             Setup::Propose(proposal) if self.questions <= 1 + 2 * TRIES => {
-                let end = self.take_up(local, proposal).map_err(failed);
+                let end = self.take_up(local, proposal).await.map_err(failed);
                 Setup::Answer(end.map(|end| self.end.insert(end).card()))
             }
             _ => return Err(out_of_turn()),
@@ -197,14 +203,19 @@ impl Meeting {
         })
     }
 
-    fn take_up(&self, local: &Local, Proposal { kind, card, rails }: Proposal) -> Result<End> {
+    async fn take_up(
+        &self,
+        local: &Local,
+        Proposal { kind, card, rails }: Proposal,
+    ) -> Result<End> {
         local.allows(kind.name(), Side::Accepting)?;
         let rail =
             |(index, peer)| Some(Rail::new(self.sites.get(usize::from(index))?.clone(), peer));
         let rails: Option<Vec<_>> = rails.into_iter().map(rail).collect();
         let rails = rails.filter(|rails| rails.len() <= local.values.max_rails);
-        let rails =
+        let mut rails =
             rails.ok_or_else(|| error!(Protocol, "the proposal names what was not offered"))?;
+        rails[0].resolve(local.values.handshake_timeout / 8).await?;
         let mut end = End::new(&local.depot, kind, rails)?;
         end.connect(card).map(|()| end)
     }

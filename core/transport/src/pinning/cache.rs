@@ -10,6 +10,8 @@ use plait_base::slab::Key;
 use plait_base::{ErrorKind, Result, error, lock, log};
 use std::mem;
 use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 /// Pins that are kept for reuse, shared by the workers of a context.
@@ -23,6 +25,21 @@ pub struct Cache<P: Pinner> {
 pub struct Known {
     promise: Option<(Weak<dyn Forget>, Key)>,
     lineage: Lineage,
+}
+
+/// A descriptor that has an edge at the first change to watched memory after each [`ask`](Self::ask).
+pub struct Reports(Arc<Monitor>);
+
+impl Reports {
+    pub fn ask(&self) {
+        self.0.reader.wants_ring.store(true, SeqCst);
+    }
+}
+
+impl AsFd for Reports {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.reader.changed.as_fd()
+    }
 }
 
 struct Inner<P: Pinner> {
@@ -72,6 +89,22 @@ impl<P: Pinner> Cache<P> {
             (Arc::downgrade(&self.inner) as Weak<dyn Forget>, key)
         });
         Known { promise, lineage: self.lineage }
+    }
+
+    /// Runs `pin`, which needs some `bytes`, and gives up idle entries while a limit is in its way.
+    pub fn making_room<T>(&self, bytes: usize, pin: impl Fn() -> Result<T>) -> Result<T> {
+        self.lineage.check()?;
+        self.inner.making_room(bytes.max(1), pin)
+    }
+
+    /// Unpins memory that has been unmapped. Any other call does that too.
+    pub fn tidy(&self) {
+        self.inner.with_state(|_, _| ());
+    }
+
+    /// What tells when to [`tidy`](Self::tidy), once any memory is watched.
+    pub fn reports(&self) -> Option<Reports> {
+        self.inner.running_monitor().cloned().map(Reports)
     }
 
     /// What the cache has done and holds, once it has dropped stale entries. Zeros in a forked child.
@@ -193,14 +226,16 @@ impl<P: Pinner> Inner<P> {
         handle
     }
 
-    /// Pins, giving up idle entries for as long as a limit is in the way.
     #[cold]
     fn pin(&self, class: u32, range: &Range<usize>) -> Result<Arc<P::Handle>> {
-        let mut wanted = footprint(range);
+        self.making_room(footprint(range), || self.pinner.pin(class, range.clone())).map(Arc::new)
+    }
+
+    fn making_room<T>(&self, mut wanted: usize, pin: impl Fn() -> Result<T>) -> Result<T> {
         loop {
-            let refusal = match self.pinner.pin(class, range.clone()) {
+            let refusal = match pin() {
                 Err(refusal) if refusal.kind() == ErrorKind::Limit => refusal,
-                other => return other.map(Arc::new),
+                other => return other,
             };
             let freed_some = self.with_state(|state, leaving| {
                 state.table.evict(wanted, leaving);

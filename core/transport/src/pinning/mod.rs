@@ -15,7 +15,7 @@ mod table;
 mod tests;
 mod userfault;
 
-pub use cache::{Cache, Known};
+pub use cache::{Cache, Known, Reports};
 
 use plait_base::Result;
 use plait_base::os::Lineage;

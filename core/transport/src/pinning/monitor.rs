@@ -67,7 +67,7 @@ impl Spans {
 
 /// The process's userfaultfd and its thread. It must be neither used nor dropped in a forked child.
 pub struct Monitor {
-    reader: Reader,
+    pub reader: Reader,
     spans: Mutex<Spans>,
 }
 

@@ -28,6 +28,9 @@ pub struct Feed {
     phase: AtomicU64,
     /// Whether the kernel owned up to a change while its event waited.
     proven: AtomicBool,
+    /// Rung at the next change, if that is wanted.
+    pub changed: Bell,
+    pub wants_ring: AtomicBool,
     stop: Bell,
 }
 
@@ -86,6 +89,9 @@ impl Feed {
             }
         });
         self.phase.fetch_add(1, SeqCst);
+        if self.wants_ring.swap(false, SeqCst) {
+            self.changed.ring();
+        }
         matches!(read, Ok(()) | Err(Errno::AGAIN | Errno::INTR))
     }
 }
@@ -115,6 +121,8 @@ impl Reader {
             discards: Journal::new(),
             phase: AtomicU64::new(1),
             proven: AtomicBool::new(false),
+            changed: Bell::new()?,
+            wants_ring: AtomicBool::new(false),
             stop: Bell::new()?,
         });
         let theirs = feed.clone();

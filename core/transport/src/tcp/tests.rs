@@ -42,7 +42,12 @@ fn a_burst_is_held_and_an_answer_is_not() {
         assert_eq!(far.send(Head(0, 0), b"pong").ticket, 0);
         near.recv().unwrap();
     }
-    let held = eventually(|| Some(near.send(Head(0, 0), b"burst")).filter(|sent| sent.ticket > 0));
+    // On a busy machine many bursts are too slow to count, and must not fill the socket.
+    let held = eventually(|| {
+        while far.try_recv().unwrap().is_some() {}
+        far.lane.release();
+        (0..8).map(|_| near.send(Head(0, 0), b"burst")).find(|sent| sent.ticket > 0)
+    });
     assert!(near.lane.flush() >= held.ticket);
 }
 

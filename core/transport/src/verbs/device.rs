@@ -4,6 +4,7 @@ use plait_base::os::{Borrowed, Lineage};
 use plait_base::{Error, Result, error, log};
 use rdma_core_sys::*;
 use std::ffi::{CStr, c_char};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,7 +17,7 @@ pub struct Device {
     pub context: *mut ibv_context,
     pub pd: *mut ibv_pd,
     pub name: String,
-    /// In this machine's byte order.
+    /// In this machine's byte order. No other open device has the same.
     pub guid: u64,
     pub attr: ibv_device_attr,
     pub lineage: Lineage,
@@ -65,7 +66,7 @@ impl Device {
         unsafe {
             for &device in slice::from_raw_parts(list, count.try_into().unwrap_or(0)) {
                 match Self::open(verbs, device) {
-                    Ok(device) => devices.push(Arc::new(device)),
+                    Ok(device) => devices.push(device),
                     Err(error) => {
                         log!(DEBUG, "skipping an RDMA device: {error}");
                         refusal.get_or_insert(error);
@@ -75,8 +76,15 @@ impl Device {
             (verbs.ibv_free_device_list)(list);
         }
         devices.sort_by(|a, b| a.name.cmp(&b.name));
+        let guids: Vec<_> = devices.iter().map(|device| device.guid).collect();
+        for device in &mut devices {
+            // Virtual functions often have none of their own.
+            if device.guid == 0 || guids.iter().filter(|&&it| it == device.guid).count() > 1 {
+                device.guid = made_up_guid(&device.name);
+            }
+        }
         match (devices.is_empty(), refusal) {
-            (false, _) => Ok(devices),
+            (false, _) => Ok(devices.into_iter().map(Arc::new).collect()),
             (true, Some(error)) => Err(error!(Unsupported, "no RDMA device is usable: {error}")),
             (true, None) => Err(error!(
                 Unsupported,
@@ -234,6 +242,12 @@ impl Drop for Device {
             (self.verbs.ibv_close_device)(self.context);
         }
     }
+}
+
+/// A number that stands for a device until the host restarts.
+fn made_up_guid(name: &str) -> u64 {
+    let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((boot, name))
 }
 
 /// Fails unless a device can be opened, so that other machines never load libibverbs.

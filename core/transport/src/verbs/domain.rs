@@ -2,6 +2,7 @@
 
 use super::device::Device;
 use super::events;
+use super::matchmaking::Silences;
 use super::memory::Mr;
 use super::port::{RdmaPort, ports};
 use super::site::{self, Site};
@@ -14,7 +15,7 @@ use plait_base::{Result, error, lock};
 use rdma_core_sys as sys;
 use std::net::IpAddr;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
 
 /// The class of a pin is its access flags, which lie below this bit, and the device's index.
 const DEVICE_SHIFT: u32 = 24;
@@ -28,6 +29,8 @@ pub struct Domain {
     /// Until an event outdates them.
     ports: Mutex<Option<Arc<[RdmaPort]>>>,
     tethers: Mutex<Vec<Weak<Tether>>>,
+    tidying: Once,
+    pub(crate) silences: Silences,
 }
 
 struct Opened {
@@ -58,8 +61,9 @@ pub struct Export {
 
 impl Domain {
     pub(crate) fn new(values: &Values, context: u64, spawner: Spawner) -> Arc<Self> {
-        let (opened, ports, tethers) = Default::default();
-        Arc::new(Self { values: values.clone(), context, spawner, opened, ports, tethers })
+        let (opened, ports, tethers, silences) = Default::default();
+        let (values, tidying) = (values.clone(), Once::new());
+        Arc::new(Self { values, context, spawner, opened, ports, tethers, tidying, silences })
     }
 
     fn opened(self: &Arc<Self>) -> Result<&Opened> {
@@ -127,6 +131,21 @@ impl Domain {
         if self.values.rdma_relaxed_ordering { sys::IBV_ACCESS_RELAXED_ORDERING } else { 0 }
     }
 
+    /// Pins memory outside the cache, whose idle pins make way for it.
+    pub(super) fn register(
+        &self,
+        device: &Arc<Device>,
+        range: Range<usize>,
+        access: u32,
+    ) -> Result<Mr> {
+        let pin = || Mr::new(device, range.clone(), access);
+        self.cache().map_or_else(pin, |cache| cache.making_room(range.len(), pin))
+    }
+
+    pub(super) fn cache(&self) -> Option<&Cache<Registrar>> {
+        Some(&self.opened.get()?.as_ref().ok()?.cache)
+    }
+
     /// Pins a buffer that is not empty.
     pub(super) fn pin(
         self: &Arc<Self>,
@@ -139,10 +158,17 @@ impl Domain {
         let index = devices.iter().position(|it| Arc::ptr_eq(it, device));
         let index = index.ok_or_else(|| error!(InvalidInput, "the device is another context's"))?;
         let start = span.addr.expose_provenance();
-        // A peer must get no key to more of a region than it is sent.
+        // A peer gets no key to parts of a region that were never sent.
         let widen = access & (sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE) == 0;
         let class = (index as u32) << DEVICE_SHIFT | access | self.relaxed();
-        cache.get(class, start..start + span.len, widen)
+        let pin = cache.get(class, start..start + span.len, widen)?;
+        if !self.tidying.is_completed()
+            && let Some(reports) = cache.reports()
+        {
+            let domain = Arc::downgrade(self);
+            self.tidying.call_once(|| self.spawner.spawn(move || events::tidy(domain, reports)));
+        }
+        Ok(pin)
     }
 
     /// The devices that can serve this context's regions.
@@ -180,7 +206,7 @@ impl Domain {
             if access == 0 {
                 continue;
             }
-            match may_pin(device).and_then(|()| Mr::new(device, range.clone(), access)) {
+            match may_pin(device).and_then(|()| self.register(device, range.clone(), access)) {
                 Ok(mr) => {
                     export.keys.push(DeviceKey { device: device.guid, key: mr.rkey, atomics });
                     export._registrations.push(mr);

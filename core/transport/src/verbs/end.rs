@@ -12,6 +12,7 @@ use crate::service::sleep;
 use plait_base::os::Fd;
 use plait_base::settings::DirectCopy;
 use plait_base::{Result, error};
+use rustix::net::sockopt;
 use std::future::pending;
 use std::sync::Arc;
 
@@ -92,10 +93,10 @@ impl End {
         }
     }
 
-    /// Returns once a packet has gone to the peer's end and been answered.
+    /// Returns once a whole packet has gone to the peer's end and been answered.
     pub async fn probe(&self) -> Result<()> {
         match &self.side {
-            Side::Rc(connection) => connection.probe().await,
+            Side::Rc(connection) => connection.probe(self.peer.trial, self.rails[0].mtu()).await,
             Side::Ud(connection) => {
                 for round in 0u32.. {
                     if connection.probe(round.is_power_of_two() || round.is_multiple_of(64))? {
@@ -120,6 +121,11 @@ impl End {
     /// Joins it to the handshake's socket. A listener's client may yet go to another worker, and
     /// needs nothing until it is accepted. Any other is served from now on.
     pub fn finish(self, socket: Fd, is_client: bool) -> Parts {
+        // Keepalive rests while a message is unacknowledged. So few are sent that even a stopped
+        // peer's kernel takes them all.
+        let limit =
+            self.depot.domain.values.keepalive_timeout.map_or(0, |it| it.as_millis() / 6 * 5);
+        _ = sockopt::set_tcp_user_timeout(&socket, limit.min(i32::MAX as u128) as u32);
         let mut parts = Parts { leash: Leash::new(socket), end: self, is_served: false };
         if !is_client {
             parts.serve();

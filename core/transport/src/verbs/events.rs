@@ -1,12 +1,14 @@
-//! A device's asynchronous events, on the service thread.
+//! What the service thread hears of devices, and of memory that is pinned for them.
 
 use super::device::{Device, Event};
 use super::domain::Domain;
 use super::port::ports;
 use super::queue_pair::RETRIES;
+use crate::pinning::Reports;
 use crate::service::{TaskSet, Watched, sleep};
 use plait_base::settings::Values;
 use plait_base::{clock, error, log};
+use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
 
 /// How long a path may be silent before it is given up.
@@ -50,5 +52,17 @@ async fn outlast(domain: Arc<Domain>, device: Arc<Device>, number: u8) {
     if !ports(&device).iter().any(|port| port.number == number && port.active) {
         let why = error!(PeerLost, "the RDMA port {}:{number} is down", device.name);
         domain.tethers().iter().for_each(|it| it.lose_port(&device, Some(number), &why));
+    }
+}
+
+/// Unpins memory soon after the program has unmapped it, or its pages would never be freed.
+pub async fn tidy(domain: Weak<Domain>, reports: Reports) {
+    const PAUSE_NS: clock::Nanos = 200_000_000;
+    let Ok(watched) = Watched::new(reports.as_fd()) else { return };
+    loop {
+        reports.ask();
+        domain.upgrade().and_then(|domain| domain.cache().map(|cache| cache.tidy()));
+        watched.readable().await;
+        sleep(PAUSE_NS).await;
     }
 }

@@ -1,8 +1,12 @@
 //! Which of our ports to try with which of the peer's, and in what order.
 
 use super::talk::Place;
+use plait_base::clock::Nanos;
+use plait_base::lock;
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::Mutex;
 
 /// The bit of a partition key that says full membership. Two limited members cannot talk.
 const FULL_MEMBER: u16 = 0x8000;
@@ -71,6 +75,26 @@ impl Matchmaker<'_> {
     }
 }
 
+/// The pairs between which nothing got through lately, so that not every connection waits for them.
+#[derive(Default)]
+pub struct Silences(Mutex<HashMap<[Spot; 2], Nanos>>);
+
+type Spot = ([u8; 16], u16);
+
+impl Silences {
+    const MEMORY_NS: Nanos = 60_000_000_000;
+
+    pub fn note(&self, pair: [&Place; 2], now: Nanos) {
+        let mut all = lock(&self.0);
+        all.retain(|_, until| *until > now);
+        all.insert(pair.map(|it| (it.gid, it.lid)), now + Self::MEMORY_NS);
+    }
+
+    pub fn contains(&self, pair: [&Place; 2], now: Nanos) -> bool {
+        lock(&self.0).get(&pair.map(|it| (it.gid, it.lid))).is_some_and(|&until| until > now)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -120,6 +144,15 @@ mod tests {
         assert_eq!(ranked(&[limited], &others), []);
         assert_eq!(ranked(&[limited], &[infiniband(2)]), [(0, 0)]);
         assert_eq!(ranked(&[roce(1, 1, 1)], &[roce(2, 1, 1), roce(1, 1, 1)]), [(0, 1)]);
+    }
+
+    #[test]
+    fn a_silence_is_remembered_for_one_pair_and_a_while() {
+        let (silences, [ours, theirs, other]) =
+            (Silences::default(), [1, 2, 3].map(|it| roce(1, 1, it)));
+        silences.note([&ours, &theirs], 5);
+        assert!(silences.contains([&ours, &theirs], 6) && !silences.contains([&ours, &other], 6));
+        assert!(!silences.contains([&ours, &theirs], 5 + Silences::MEMORY_NS));
     }
 
     #[test]

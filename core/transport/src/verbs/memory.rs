@@ -1,6 +1,8 @@
 //! Memory that a device can reach.
 
 use super::device::Device;
+use super::domain::Domain;
+use super::post::Far;
 use plait_base::os::Pages;
 use plait_base::settings::format_size;
 use plait_base::{Error, Result, error};
@@ -69,7 +71,13 @@ pub struct Arena {
 }
 
 impl Arena {
-    pub fn new(device: &Arc<Device>, slots: usize, stride: usize, access: u32) -> Result<Self> {
+    pub fn new(
+        domain: &Domain,
+        device: &Arc<Device>,
+        slots: usize,
+        stride: usize,
+        access: u32,
+    ) -> Result<Self> {
         let len = (slots * stride).next_multiple_of(Pages::size());
         let pages = Pages::map(None, len, None, true)?;
         let base = pages.base().as_ptr();
@@ -79,13 +87,20 @@ impl Arena {
         unsafe { rustix::mm::madvise(base.cast(), len, rustix::mm::Advice::LinuxDontFork) }
             .map_err(|cause| Error::os("keep pinned memory from forks", cause))?;
         let start = base.expose_provenance();
-        let mr = Mr::new(device, start..start + len, access | sys::IBV_ACCESS_LOCAL_WRITE)?;
+        let mr =
+            domain.register(device, start..start + len, access | sys::IBV_ACCESS_LOCAL_WRITE)?;
         Ok(Self { mr: ManuallyDrop::new(mr), pages: ManuallyDrop::new(pages), stride, slots })
     }
 
     /// As [`new`](Self::new), with `most` slots or as many as suit the locked-memory limit. One
     /// arena takes at most an eighth of that: other workers and the program's buffers need it too.
-    pub fn fitting(device: &Arc<Device>, most: usize, stride: usize, access: u32) -> Result<Self> {
+    pub fn fitting(
+        domain: &Domain,
+        device: &Arc<Device>,
+        most: usize,
+        stride: usize,
+        access: u32,
+    ) -> Result<Self> {
         const FEWEST: usize = 8;
         let exempt =
             capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
@@ -93,7 +108,7 @@ impl Arena {
         let share = limit.map_or(usize::MAX, |limit| (limit / 8) as usize / stride);
         let mut slots = most.min(share.max(FEWEST));
         loop {
-            match Self::new(device, slots, stride, access) {
+            match Self::new(domain, device, slots, stride, access) {
                 Err(why) if why.kind() == plait_base::ErrorKind::Limit && slots > FEWEST => {
                     slots = FEWEST.max(slots / 4);
                 }
@@ -106,6 +121,11 @@ impl Arena {
     pub fn slot(&self, index: usize) -> *mut u8 {
         debug_assert!(index < self.slots);
         self.pages.base().as_ptr().wrapping_add(index * self.stride)
+    }
+
+    /// The first slot, as a peer names it.
+    pub fn far(&self) -> Far {
+        Far { addr: self.slot(0).addr() as u64, key: self.mr.rkey }
     }
 
     /// The first `len` bytes of a slot, as the device names them.

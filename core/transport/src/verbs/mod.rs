@@ -45,6 +45,9 @@ pub(crate) use talk::{Kind, Offer, Proposal, Setup, Talk};
 
 use crate::{Attributes, DomainAttributes, MemoryType};
 
+/// The largest MTU of InfiniBand and RoCE.
+const MAX_MTU: usize = 4096;
+
 // The costs are those that makers give for 100 Gbit/s adapters. None was measured on one.
 pub const RC: Attributes = Attributes {
     name: "rc",

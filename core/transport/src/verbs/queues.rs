@@ -95,8 +95,8 @@ impl Channel {
         let raw = unsafe { (device.verbs.ibv_create_comp_channel)(device.context) };
         let raw = made(raw, "a completion channel", device)?;
         // SAFETY: the descriptor is open until the channel is destroyed, which a child never does.
-        let channel =
-            Self { raw, fd: unsafe { Borrowed::new(raw.as_ref().fd) }, device: device.clone() };
+        let fd = unsafe { Borrowed::new(raw.as_ref().fd) };
+        let channel = Self { raw, fd, device: device.clone() };
         rustix::fs::fcntl_setfl(&channel, rustix::fs::OFlags::NONBLOCK)
             .map_err(|cause| Error::os("set up a completion channel", cause))?;
         Ok(channel)

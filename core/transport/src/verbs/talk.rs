@@ -51,6 +51,8 @@ pub struct Card {
     pub flow: u64,
     /// The id of its context, which the keys of its regions name.
     pub context: u64,
+    /// A page of no value, on which a queue pair can be tried.
+    pub trial: Far,
 }
 
 /// What the accepting side can do.
@@ -87,8 +89,7 @@ pub enum Setup {
 pub enum Talk {
     /// Make a queue pair on this rail that serves this one of mine, in place of any earlier one.
     Open(u8, Card),
-    /// Here it is, with a word that you may read and change.
-    Opened(u8, Result<(Card, Far), String>),
+    Opened(u8, Result<Card, String>),
     /// Another worker has accepted you, with this end.
     Move(Card),
     Moved,
@@ -143,12 +144,13 @@ impl Card {
         let mut short = || it.u32().filter(|&number| number < 1 << 24);
         let (number, psn) = (short()?, short()?);
         let (reads, window, flow, context) = (it.u8()?, it.u16()?, it.u64()?, it.u64()?);
-        Some(Self { number, psn, reads, window, flow, context })
+        let trial = Far { addr: it.u64()?, key: it.u32()? };
+        Some(Self { number, psn, reads, window, flow, context, trial })
     }
 
     fn write<'w>(&self, out: &'w mut Writer) -> &'w mut Writer {
         out.u32(self.number).u32(self.psn).u8(self.reads).u16(self.window);
-        out.u64(self.flow).u64(self.context)
+        out.u64(self.flow).u64(self.context).u64(self.trial.addr).u32(self.trial.key)
     }
 }
 
@@ -209,12 +211,7 @@ impl Talk {
     fn read(it: &mut Reader) -> Option<Self> {
         Some(match it.u8()? {
             1 => Self::Open(it.u8()?, Card::read(it)?),
-            2 => Self::Opened(
-                it.u8()?,
-                it.or_reason(|it| {
-                    Some((Card::read(it)?, Far { addr: it.u64()?, key: it.u32()? }))
-                })?,
-            ),
+            2 => Self::Opened(it.u8()?, it.or_reason(Card::read)?),
             3 => Self::Move(Card::read(it)?),
             4 => Self::Moved,
             5 => Self::Ping,
@@ -227,8 +224,9 @@ impl Talk {
         let mut out = Writer(vec![0; 2]);
         match self {
             Self::Open(rail, card) => card.write(out.u8(1).u8(*rail)),
-            Self::Opened(rail, answer) => (out.u8(2).u8(*rail))
-                .or_reason(answer, |out, (card, far)| card.write(out).u64(far.addr).u32(far.key)),
+            Self::Opened(rail, card) => {
+                out.u8(2).u8(*rail).or_reason(card, |out, it| it.write(out))
+            }
             Self::Move(card) => card.write(out.u8(3)),
             Self::Moved => out.u8(4),
             Self::Ping => out.u8(5),
@@ -245,13 +243,24 @@ impl Talk {
 mod tests {
     use super::*;
 
-    const CARD: Card = Card { number: 1, psn: 2, reads: 3, window: 4, flow: 5, context: 6 };
+    const CARD: Card = Card {
+        number: 1,
+        psn: 2,
+        reads: 3,
+        window: 4,
+        flow: 5,
+        context: 6,
+        trial: Far { addr: 7, key: 8 },
+    };
 
     /// Programs that are already built read these bytes.
     #[test]
     fn the_format_has_not_changed() {
         let card = b"\x01\0\0\0\x02\0\0\0\x03\x04\0\x05\0\0\0\0\0\0\0\x06\0\0\0\0\0\0\0";
-        assert_eq!(Talk::Open(7, CARD).encode(), [&b"\x1d\0\x01\x07"[..], card].concat());
+        assert_eq!(
+            Talk::Open(7, CARD).encode(),
+            [&b"\x29\0\x01\x07"[..], card, b"\x07\0\0\0\0\0\0\0\x08\0\0\0"].concat()
+        );
         assert_eq!(Talk::Pong { starved: true }.encode(), b"\x02\0\x06\x01");
     }
 
@@ -267,7 +276,7 @@ mod tests {
             assert!((0..bytes.len()).all(|len| Setup::read(&mut Reader(&bytes[..len])).is_none()));
             assert_eq!(Setup::read(&mut Reader(&bytes)), Some(setup));
         }
-        let opened = Talk::Opened(1, Ok((CARD, Far { addr: 8, key: 9 })));
+        let opened = Talk::Opened(1, Ok(CARD));
         for talk in [opened, Talk::Open(0, CARD), Talk::Move(CARD), Talk::Moved, Talk::Ping] {
             let bytes = talk.encode();
             assert!((0..bytes.len()).all(|len| Talk::decode(&bytes[..len]).is_none()));

@@ -1,7 +1,6 @@
 //! An RDMA connection's task on the service thread. It reads the socket, and makes the queue pairs
 //! that either side wants, so that neither waits for the other's program.
 
-use super::post::Far;
 use super::queue_pair::Qp;
 use super::rc::{self, Reach, Responder};
 use super::site::Rail;
@@ -35,7 +34,7 @@ impl Header {
     }
 }
 
-type Answer = Result<(Card, Far), String>;
+type Answer = Result<Card, String>;
 
 /// The peer's answers to our wishes, by rail.
 #[derive(Default)]
@@ -109,26 +108,32 @@ impl Tender {
             }
             while let Some((talk, len)) = Talk::decode(&unread) {
                 unread.drain(..len);
-                self.hear(talk.ok_or_else(out_of_turn)?)?;
+                self.hear(talk.ok_or_else(out_of_turn)?).await?;
                 yield_now().await;
             }
         }
     }
 
-    fn hear(&self, talk: Talk) -> Result<()> {
+    /// Makes the queue pair that serves one of the peer's.
+    async fn serve(&self, index: usize, mut rail: Rail, peer: Card) -> Result<Card> {
+        let domain = &self.tether.depot().domain;
+        rail.resolve(domain.values.handshake_timeout / 8).await?;
+        let responder = Responder::new(domain, &rail, peer)?;
+        let (card, mut state) = (responder.card(), self.tether.state());
+        if state.is_shut {
+            return Err(error!(Closed, "the connection is closing"));
+        }
+        state.responders[index] = Some(responder);
+        Ok(card)
+    }
+
+    async fn hear(&self, talk: Talk) -> Result<()> {
         let (tether, rails) = (&self.tether, self.tether.rails());
         let values = &tether.depot().domain.values;
         match (talk, &self.header) {
             (Talk::Open(index, card), Header::Rc(_)) => {
                 let rail = rails.get(usize::from(index)).ok_or_else(out_of_turn)?;
-                let answer = Responder::new(rail, card, values).and_then(|responder| {
-                    let (answer, mut state) = (responder.answer(), tether.state());
-                    if state.is_shut {
-                        return Err(error!(Closed, "the connection is closing"));
-                    }
-                    state.responders[usize::from(index)] = Some(responder);
-                    Ok(answer)
-                });
+                let answer = self.serve(index.into(), rail.clone(), card).await;
                 tether.say(&Talk::Opened(index, answer.map_err(|why| why.to_string())));
             }
             (Talk::Opened(index, answer), Header::Rc(_)) => {
@@ -167,17 +172,16 @@ impl Tender {
 async fn open(tether: &Tether, answers: &Answers, index: usize) -> Result<Box<Reach>> {
     let (depot, mut rail) = (tether.depot(), tether.rails()[index].clone());
     let values = &depot.domain.values;
-    if index > 0 {
-        rail.resolve(values.handshake_timeout).await?;
-    }
+    rail.resolve(values.handshake_timeout).await?;
     let mut reach = Box::new(Reach::new(depot, &rail, index == 0)?);
     answers.given[index].set(None);
     tether.say(&Talk::Open(index as u8, reach.qp.card()));
     // A stopped peer is waited for.
     let answer = answers.changed.until(|| answers.given[index].take()).await;
-    let (card, word) = answer.map_err(|why| error!(Unreachable, "the peer failed: {why}"))?;
+    let card = answer.map_err(|why| error!(Unreachable, "the peer failed: {why}"))?;
     reach.qp.connect(&rail, card, 0, values)?;
-    let tried = timeout(clock::nanos(values.handshake_timeout), reach.probe(word)).await;
+    let tried =
+        timeout(clock::nanos(values.handshake_timeout), reach.probe(card.trial, rail.mtu())).await;
     tried.unwrap_or_else(|| Err(error!(Unreachable, "the peer's device did not answer")))?;
     Ok(reach)
 }

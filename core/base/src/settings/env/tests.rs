@@ -38,10 +38,17 @@ fn later_sources_win() {
 #[test]
 fn ucx_values_are_translated() {
     for (variable, text, expected) in [
-        ("UCX_TLS", "rc_x,SM,cuda_copy,self\r", "self,shm"),
-        ("UCX_TLS", "\\posix,ud:aux,tcp:aux", "shm,tcp"),
-        ("UCX_TLS", "^cma,knem,xpmem,sysv,ib", "all"),
-        ("UCX_TLS", "^sm", "self,tcp"),
+        ("UCX_TLS", "rc_x,SM,cuda_copy,self\r", "self,shm,rc"),
+        ("UCX_TLS", "\\posix,ud:aux,tcp:aux", "shm,ud,tcp"),
+        ("UCX_TLS", "^cma,knem,xpmem,sysv,dc,rc_mlx5,cuda_ipc", "all"),
+        ("UCX_TLS", "^ib", "self,shm,tcp"),
+        ("UCX_TLS", "dc_x,ud_verbs", "rc,ud"),
+        ("UCX_TLS", "^sm", "self,rc,ud,tcp"),
+        ("UCX_MAX_RNDV_RAILS", "8", "4"),
+        ("UCX_IB_GID_INDEX", "3", "3"),
+        ("UCX_IB_PKEY", "0X8001", "0x8001"),
+        ("UCX_IB_SL", "auto", "0"),
+        ("UCX_IB_TRAFFIC_CLASS", "106", "106"),
         ("UCX_NET_DEVICES", "mlx5_0:1,eth0", "mlx5_0:1,eth0"),
         ("UCX_RNDV_THRESH", "8192", "8 KiB"),
         ("UCX_RNDV_THRESH", "intra:1m, inter:16k", "16 KiB"),
@@ -67,7 +74,7 @@ fn errors_name_the_variable_and_the_remedy() {
         ("PLAIT_CONFIG_FILE", "a", "did you mean PLAIT_CONFIG?"),
         ("PLAIT_CONFIG", "no-such-file.toml", "no-such-file.toml"),
         ("PLAIT_SPIN_TIME", "soon", "\"soon\" for spin_time"),
-        ("UCX_TLS", "rc,ud", "leaves no transport"),
+        ("UCX_TLS", "cuda_copy,gdr_copy", "leaves no transport"),
         ("UCX_RNDV_THRESH", "1,5", "\"1,5\" for rndv_threshold"),
     ] {
         let message = from(&[(variable, text)]).unwrap_err().to_string();

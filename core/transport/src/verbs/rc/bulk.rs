@@ -62,7 +62,7 @@ impl Bulk {
     }
 
     pub fn has_exposed(&self) -> bool {
-        self.exposed.len() > 0
+        !self.exposed.is_empty()
     }
 
     /// Exposed memory as the device of a rail names it.

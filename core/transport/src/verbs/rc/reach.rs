@@ -4,7 +4,9 @@
 //! released region must cost neither the connection nor the peer's own operations.
 
 use super::{DEPTH, HEADER_ACCESS};
+use crate::verbs::MAX_MTU;
 use crate::verbs::depot::Depot;
+use crate::verbs::domain::Domain;
 use crate::verbs::end::completion;
 use crate::verbs::memory::Arena;
 use crate::verbs::post::{Action, Far, Work};
@@ -13,7 +15,7 @@ use crate::verbs::queues::{Cq, done};
 use crate::verbs::site::Rail;
 use crate::verbs::talk::Card;
 use plait_base::Result;
-use plait_base::settings::{Posting, Values};
+use plait_base::settings::Posting;
 use rdma_core_sys as sys;
 use std::sync::Arc;
 
@@ -39,11 +41,15 @@ pub struct Reach {
 impl Reach {
     pub fn new(depot: &Depot, rail: &Rail, for_regions: bool) -> Result<Self> {
         let device = &rail.site.port.device;
-        let (depth, slots) = if for_regions { (DEPTH, STAGING_SLOTS + 1) } else { (BULK_DEPTH, 1) };
+        let (depth, slots) = if for_regions {
+            (DEPTH, STAGING_SLOTS + 1)
+        } else {
+            (BULK_DEPTH, MAX_MTU / SLOT_BYTES)
+        };
         let cq = Cq::new(device, Some(depot.channel(device)?), depth)?;
         Ok(Self {
             qp: Arc::new(Qp::new(cq, depth, Intake::Nothing, depot.domain.values.rdma_posting)?),
-            staging: Arena::new(device, slots, SLOT_BYTES, 0)?,
+            staging: Arena::new(&depot.domain, device, slots, SLOT_BYTES, 0)?,
             word: Far::default(),
             has_atomics: false,
             wants_atomics: for_regions && device.attr.atomic_cap != sys::IBV_ATOMIC_NONE,
@@ -68,10 +74,11 @@ impl Reach {
         Ok(unsafe { self.staging.slot(self.staging.slots - 1).cast::<u64>().read_volatile() })
     }
 
-    /// Tries the way. No manual page gives the byte order of atomics, and devices have differed, so
-    /// that is tried too.
-    pub async fn probe(&mut self, word: Far) -> Result<()> {
+    /// Tries the way with a whole packet. No manual page gives the byte order of atomics, and devices
+    /// have differed, so that is tried too.
+    pub async fn probe(&mut self, word: Far, mtu: u32) -> Result<()> {
         self.word = word;
+        self.fetch(Work { piece: self.staging.piece(0, mtu as usize), ..self.read_word() }).await?;
         if self.fetch(self.read_word()).await? == PATTERN && self.wants_atomics {
             let old = self.fetch(self.on_word(Action::Add(word, 1))).await?;
             self.has_atomics = (old, self.fetch(self.read_word()).await?) == (PATTERN, PATTERN + 1);
@@ -87,19 +94,19 @@ pub struct Responder {
 }
 
 impl Responder {
-    pub fn new(rail: &Rail, peer: Card, values: &Values) -> Result<Self> {
+    pub fn new(domain: &Domain, rail: &Rail, peer: Card) -> Result<Self> {
         let device = &rail.site.port.device;
         let has_atomics = device.attr.atomic_cap != sys::IBV_ATOMIC_NONE;
         let atomics = if has_atomics { sys::IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
-        let word = Arena::new(device, 1, SLOT_BYTES, sys::IBV_ACCESS_REMOTE_READ | atomics)?;
+        let word = Arena::new(domain, device, 1, MAX_MTU, sys::IBV_ACCESS_REMOTE_READ | atomics)?;
         // SAFETY: the slot is aligned, and no peer has its key yet.
         unsafe { word.slot(0).cast::<u64>().write(if has_atomics { PATTERN } else { 0 }) };
         let qp = Qp::new(Cq::new(device, None, 2)?, 1, Intake::Nothing, Posting::Classic)?;
-        qp.connect(rail, peer, HEADER_ACCESS | atomics, values)?;
+        qp.connect(rail, peer, HEADER_ACCESS | atomics, &domain.values)?;
         Ok(Self { qp, word })
     }
 
-    pub fn answer(&self) -> (Card, Far) {
-        (self.qp.card(), Far { addr: self.word.piece(0, 8).addr, key: self.word.mr.rkey })
+    pub fn card(&self) -> Card {
+        Card { trial: self.word.far(), ..self.qp.card() }
     }
 }

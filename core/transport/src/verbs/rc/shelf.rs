@@ -1,12 +1,13 @@
 //! The buffers that a worker's connections on one device share, and a connection's queue pair.
 
-use super::{DEPTH, HEAD_BYTES, STRIDE};
+use super::{DEPTH, HEAD_BYTES, HEADER_ACCESS, STRIDE};
 use crate::WHOLE_FRAME;
+use crate::verbs::MAX_MTU;
 use crate::verbs::depot::Depot;
 use crate::verbs::domain::Domain;
 use crate::verbs::end::completion;
 use crate::verbs::memory::Arena;
-use crate::verbs::post::Work;
+use crate::verbs::post::{Action, Far, Work};
 use crate::verbs::queue_pair::{Intake, Qp};
 use crate::verbs::queues::{Channel, Cq, Receiver, Srq, done};
 use crate::verbs::site::Rail;
@@ -33,6 +34,8 @@ pub struct Shelf {
     channel: Arc<Channel>,
     pub(super) inbound: Arena,
     pub(super) outbound: Arena,
+    /// Where peers try a new queue pair.
+    trial: Arena,
     pub(super) window: usize,
     pub(super) roster: Mutex<Roster>,
 }
@@ -61,11 +64,18 @@ impl Shelf {
         if device.attr.max_srq <= 0 || most < WINDOW {
             return Err(error!(Unsupported, "{} has no shared receive queues", device.name));
         }
-        let inbound = Arena::fitting(device, most, STRIDE, domain.relaxed())?;
+        let inbound = Arena::fitting(domain, device, most, STRIDE, domain.relaxed())?;
         let shelf = Self {
             cq: Arc::new(Cq::new(device, Some(channel.clone()), inbound.slots)?),
             srq: Arc::new(Srq::new(device, inbound.slots)?),
-            outbound: Arena::fitting(device, OUTBOUND_SLOTS.min(inbound.slots / 2), STRIDE, 0)?,
+            outbound: Arena::fitting(
+                domain,
+                device,
+                OUTBOUND_SLOTS.min(inbound.slots / 2),
+                STRIDE,
+                0,
+            )?,
+            trial: Arena::new(domain, device, 1, MAX_MTU, HEADER_ACCESS)?,
             window: WINDOW.min(inbound.slots / 4),
             inbound,
             roster: Mutex::default(),
@@ -112,12 +122,15 @@ impl Connection {
     }
 
     pub fn card(&self) -> Card {
-        Card { window: self.shelf.window as u16, ..self.qp.card() }
+        Card { window: self.shelf.window as u16, trial: self.shelf.trial.far(), ..self.qp.card() }
     }
 
-    pub async fn probe(&self) -> Result<()> {
-        // SAFETY: the queue is empty, and the request has no memory.
-        let code = unsafe { self.qp.poster.post(Work::marker()) };
+    /// Sends a whole packet each way: a switch with a smaller MTU lets only short ones through.
+    pub async fn probe(&self, trial: Far, mtu: u32) -> Result<()> {
+        let write = Work::pinned(Action::Write(trial), self.shelf.trial.piece(0, mtu as usize));
+        let read = Work { action: Action::Read(trial), signalled: true, ..write };
+        // SAFETY: the queue is empty, and the shelf outlives the connection.
+        let code = unsafe { self.qp.poster.post_all(&[write, read]) };
         done(code, "post a request", &self.qp.device)?;
         completion(&self.qp.cq).await
     }

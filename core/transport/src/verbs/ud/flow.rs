@@ -7,7 +7,6 @@
 use super::packet::{HEADER_BYTES, Header};
 use plait_base::{Result, error};
 use std::collections::VecDeque;
-use std::mem;
 
 /// The most frames that may be unacknowledged or unread.
 pub const MAX_WINDOW: u16 = 64;
@@ -19,6 +18,16 @@ const START: u64 = (2 << 32) - 100;
 /// The counter nearest to `near` whose low half is `low`.
 fn widen(low: u32, near: u64) -> u64 {
     near.wrapping_add_signed((low.wrapping_sub(near as u32) as i32).into())
+}
+
+/// How many receive buffers are left.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stock {
+    Plenty,
+    /// Frames out of order could leave none for those that they wait for.
+    Scarce,
+    /// The rest are for acknowledgements and handshakes, which must go on while the program is busy.
+    Reserve,
 }
 
 /// A frame that is not yet acknowledged in order.
@@ -63,8 +72,9 @@ pub struct Flow<T> {
     advertised: u64,
     heard: u64,
     pub owes_answer: bool,
-    pub owes_question: bool,
-    bare: [u8; HEADER_BYTES],
+    /// The length of a question that is to be sent with no frame.
+    question: Option<usize>,
+    bare: Vec<u8>,
 }
 
 impl<T> Flow<T> {
@@ -91,8 +101,8 @@ impl<T> Flow<T> {
             advertised: START,
             heard: START,
             owes_answer: false,
-            owes_question: false,
-            bare: [0; HEADER_BYTES],
+            question: None,
+            bare: Vec::new(),
         }
     }
 
@@ -139,12 +149,21 @@ impl<T> Flow<T> {
     /// Frees the memory of a burst that is over.
     pub fn trim(&mut self) {
         self.spare.truncate(1);
+        self.bare.clear();
+        self.bare.shrink_to(HEADER_BYTES);
+    }
+
+    /// Asks for an answer, with a datagram of at least `len` bytes. After a loss it is as long as the
+    /// frame, so that a way which drops only long ones falls silent too.
+    pub fn ask(&mut self, len: usize) {
+        let lost = self.kept.front().filter(|it| it.was_lost);
+        self.question = Some(len.max(lost.map_or(HEADER_BYTES, |it| it.bytes.len())));
     }
 
     /// Whether there may be a datagram to send.
     #[inline]
     pub fn has_datagram(&self) -> bool {
-        self.due_from < self.end() || self.owes_answer || self.owes_question
+        self.due_from < self.end() || self.owes_answer || self.question.is_some()
     }
 
     /// The next datagram to send, which stays valid until the next call that takes or adds a frame.
@@ -152,11 +171,13 @@ impl<T> Flow<T> {
         let from = (self.due_from - self.first) as usize;
         let due = (from..self.kept.len()).find(|&at| self.kept[at].stamp == 0);
         self.due_from = due.map_or(self.end(), |at| self.first + at as u64 + 1);
-        if due.is_none() && !self.owes_answer && !self.owes_question {
+        if due.is_none() && !self.owes_answer && self.question.is_none() {
             return None;
         }
         self.unasked += usize::from(due.is_some());
-        let asks = mem::take(&mut self.owes_question)
+        let question = self.question.take();
+        let len = question.filter(|_| due.is_none()).unwrap_or(HEADER_BYTES);
+        let asks = question.is_some()
             || due.is_some_and(|at| self.kept[at].was_lost || !self.has_room())
             || self.unasked * 4 >= self.flight;
         self.unasked = if asks { 0 } else { self.unasked };
@@ -171,9 +192,11 @@ impl<T> Flow<T> {
             echo: self.heard as u32,
             room: (self.released + self.window - self.expected) as u16,
             asks,
+            is_padded: len > HEADER_BYTES,
         };
         let Some(kept) = due.map(|at| &mut self.kept[at]) else {
-            self.bare = header.encode();
+            self.bare.resize(len, 0);
+            self.bare[..HEADER_BYTES].copy_from_slice(&header.encode());
             return Some(&self.bare);
         };
         kept.stamp = self.stamp;
@@ -181,9 +204,8 @@ impl<T> Flow<T> {
         Some(&kept.bytes)
     }
 
-    /// Takes in a datagram, and its frame if that is new. While buffers are `scarce` it takes none out
-    /// of order, since those could leave no buffer for the frame that they wait for.
-    pub fn hear(&mut self, header: &Header, frame: &mut Option<T>, scarce: bool) -> Result<()> {
+    /// Takes in a datagram, and its frame if that is new and the `stock` of buffers allows.
+    pub fn hear(&mut self, header: &Header, frame: &mut Option<T>, stock: Stock) -> Result<()> {
         self.acknowledge(header)?;
         self.owes_answer |= header.asks;
         if frame.is_some() {
@@ -192,7 +214,11 @@ impl<T> Flow<T> {
                 return Err(error!(Protocol, "the peer sent a datagram past its credits"));
             }
             self.owes_answer |= number != self.expected;
-            if number == self.expected || number > self.expected && !scarce {
+            if stock == Stock::Reserve {
+                // An echo would only make the peer send it again at once.
+                return Ok(());
+            }
+            if number == self.expected || number > self.expected && stock == Stock::Plenty {
                 let at = (number - self.unread) as usize;
                 self.arrived.resize_with(self.arrived.len().max(at + 1), || None);
                 self.arrived[at] = self.arrived[at].take().or_else(|| frame.take());

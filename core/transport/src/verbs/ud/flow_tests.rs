@@ -1,6 +1,6 @@
 //! Two flows over a network that loses, repeats and reorders.
 
-use super::flow::{Flow, MAX_WINDOW};
+use super::flow::{Flow, MAX_WINDOW, Stock};
 use super::packet::{HEADER_BYTES, Header};
 use crate::conformance_kit::config;
 use plait_base::ErrorKind;
@@ -38,10 +38,12 @@ impl Side {
         all
     }
 
-    fn hear(&mut self, datagram: &[u8], scarce: bool) {
+    fn hear(&mut self, datagram: &[u8], stock: Stock) {
         let (header, rest) = datagram.split_first_chunk().unwrap();
-        let mut frame = rest.first_chunk().map(|it| u32::from_le_bytes(*it));
-        self.flow.hear(&Header::decode(header), &mut frame, scarce).unwrap();
+        let header = Header::decode(header);
+        let mut frame =
+            rest.first_chunk().filter(|_| !header.is_padded).map(|it| u32::from_le_bytes(*it));
+        self.flow.hear(&header, &mut frame, stock).unwrap();
     }
 
     fn read(&mut self) {
@@ -72,11 +74,11 @@ proptest! {
                 0..=2 => side.send_up_to(number as u32, ALL),
                 3 | 5 => {
                     for datagram in side.coming.drain(..number.min(side.coming.len())).collect::<Vec<_>>() {
-                        side.hear(&datagram, step == 5);
+                        side.hear(&datagram, [Stock::Plenty, [Stock::Scarce, Stock::Reserve][number % 2]][usize::from(step == 5)]);
                     }
                 }
                 4 => side.read(),
-                6 => side.flow.owes_question = true,
+                6 => side.flow.ask(0),
                 7 | 8 => _ = side.coming.remove(pick),
                 9 => side.coming.extend(side.coming.get(pick).cloned()),
                 10 => side.coming.rotate_left(pick),
@@ -95,9 +97,9 @@ proptest! {
             side.send_up_to(3, u32::MAX);
             side.datagrams();
             let [frame, expected, stamp, echo] = offsets.map(|it| (i32::from(it) / 8 - 100) as u32);
-            let header = Header { flow: 1, ahead, frame, expected, stamp, echo, room, asks: room % 2 == 0 };
+            let header = Header { flow: 1, ahead, frame, expected, stamp, echo, room, asks: room % 2 == 0, is_padded: room % 3 == 0 };
             prop_assert_eq!(Header::decode(&header.encode()), header);
-            if let Err(why) = side.flow.hear(&header, &mut Some(0), false) {
+            if let Err(why) = side.flow.hear(&header, &mut Some(0), Stock::Plenty) {
                 prop_assert_eq!(why.kind(), ErrorKind::Protocol);
             }
         }
@@ -110,8 +112,8 @@ fn only_the_lost_frame_is_sent_again_and_with_no_timer() {
     let [mut near, mut far] = [Side::new(16), Side::new(16)];
     near.send_up_to(5, 5);
     let sent = near.datagrams();
-    [0, 2, 3, 4].into_iter().for_each(|index| far.hear(&sent[index], false));
-    far.datagrams().iter().for_each(|answer| near.hear(answer, false));
+    [0, 2, 3, 4].into_iter().for_each(|index| far.hear(&sent[index], Stock::Plenty));
+    far.datagrams().iter().for_each(|answer| near.hear(answer, Stock::Plenty));
     let again = near.datagrams();
     assert_eq!(
         again.iter().map(|it| &it[HEADER_BYTES..]).collect::<Vec<_>>(),
@@ -119,12 +121,37 @@ fn only_the_lost_frame_is_sent_again_and_with_no_timer() {
     );
 }
 
+#[test]
+fn a_way_that_drops_only_long_datagrams_falls_silent() {
+    let [mut near, mut far] = [Side::new(16), Side::new(16)];
+    near.send_up_to(1, 1);
+    let echoes = [(); 5].map(|()| {
+        near.flow.ask(0);
+        near.datagrams()
+            .iter()
+            .filter(|it| it.len() == HEADER_BYTES)
+            .for_each(|it| far.hear(it, Stock::Plenty));
+        far.datagrams().iter().for_each(|answer| near.hear(answer, Stock::Plenty));
+        near.flow.echoed
+    });
+    assert!(echoes[0] < echoes[1] && echoes[1] == echoes[4], "{echoes:?}");
+}
+
 /// Programs that are already built read these bytes.
 #[test]
 fn the_format_has_not_changed() {
-    let header =
-        Header { flow: 1, ahead: 2, frame: 3, expected: 4, stamp: 5, echo: 6, room: 7, asks: true };
+    let header = Header {
+        flow: 1,
+        ahead: 2,
+        frame: 3,
+        expected: 4,
+        stamp: 5,
+        echo: 6,
+        room: 7,
+        asks: true,
+        is_padded: true,
+    };
     let expected =
-        b"\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x03\0\0\0\x04\0\0\0\x05\0\0\0\x06\0\0\0\x07\0\x01\0";
+        b"\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x03\0\0\0\x04\0\0\0\x05\0\0\0\x06\0\0\0\x07\0\x03\0";
     assert_eq!(&header.encode(), expected);
 }

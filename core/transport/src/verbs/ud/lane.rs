@@ -28,17 +28,16 @@ pub struct Handle {
 
 impl Handle {
     /// Acts on the line, and sends what is then due.
-    fn with<T>(&self, act: impl FnOnce(&mut Line, bool) -> T) -> Option<T> {
+    fn with<T>(&self, act: impl FnOnce(&mut Line) -> T) -> Option<T> {
         let mut board = self.station.board();
         board.drain(&self.station);
-        let is_starved = board.is_starved();
-        let outcome = act(board.lines.get_mut(&self.name)?, is_starved);
+        let outcome = act(board.lines.get_mut(&self.name)?);
         board.transmit(&self.station, self.name);
         Some(outcome)
     }
 
     pub fn connect(&self, peer: Card) -> Result<()> {
-        let is_unused = self.with(|line, _| {
+        let is_unused = self.with(|line| {
             line.peer = Some(peer.number);
             line.flow.connect(peer.flow, peer.window)
         });
@@ -48,20 +47,23 @@ impl Handle {
     }
 
     pub fn tie(&self, tether: &Arc<Tether>) {
-        self.with(|line, _| line.tether = Arc::downgrade(tether));
+        self.with(|line| line.tether = Arc::downgrade(tether));
     }
 
     /// Answers with a datagram. Returns whether the peer's may have found no buffer.
     pub fn on_ping(&self) -> bool {
-        self.with(|line, is_starved| {
-            line.flow.owes_answer = true;
-            is_starved
-        }) == Some(true)
+        self.with(|line| line.flow.owes_answer = true);
+        self.was_starved()
+    }
+
+    fn was_starved(&self) -> bool {
+        self.station.board().was_starved(&self.station, self.name)
     }
 
     pub fn on_pong(&self, starved: bool) -> Result<()> {
-        let is_dead = self.with(|line, is_starved| {
-            line.pulse.on_pong(clock::now(), line.flow.echoed, starved || is_starved, self.patience)
+        let excused = self.was_starved() || starved;
+        let is_dead = self.with(|line| {
+            line.pulse.on_pong(clock::now(), line.flow.echoed, excused, self.patience)
         });
         if is_dead != Some(true) {
             return Ok(());
@@ -98,10 +100,12 @@ impl Connection {
         Card { window: self.station.window, flow: self.handle.name, ..self.station.qp.card() }
     }
 
-    /// Whether a datagram has gone round. If none has, it may `ask` again.
+    /// Whether a datagram as long as the MTU has been answered. If not, it may `ask` again.
     pub fn probe(&self, ask: bool) -> Result<bool> {
-        let heard = self.handle.with(|line, _| {
-            line.flow.owes_question |= ask && !line.flow.has_been_heard();
+        let heard = self.handle.with(|line| {
+            if ask && !line.flow.has_been_heard() {
+                line.flow.ask(HEADER_BYTES + HEAD_BYTES + self.max_body);
+            }
             line.failure.clone().map_or(Ok(line.flow.has_been_heard()), Err)
         });
         heard.unwrap_or(Ok(false))
@@ -138,7 +142,7 @@ impl UdLane {
 
     fn fail(&self, why: Error) {
         // What the peer sent before it went must come first.
-        self.connection.handle.with(|line, _| _ = line.failure.get_or_insert(why));
+        self.connection.handle.with(|line| _ = line.failure.get_or_insert(why));
     }
 }
 
@@ -219,9 +223,11 @@ impl Lane for UdLane {
         let (now, is_first) = (clock::now(), self.linger.is_none());
         let until = *self.linger.get_or_insert(now + LINGER_NS);
         // Whether to ping, unless there is nothing to wait for.
-        let wait = self.connection.handle.with(|line, _| {
+        let wait = self.connection.handle.with(|line| {
             let waits = line.failure.is_none() && !line.flow.is_drained() && now < until;
-            line.flow.owes_question |= waits && is_first;
+            if waits && is_first {
+                line.flow.ask(0);
+            }
             line.parked = if waits { self.token } else { 0 };
             waits.then(|| is_first && !mem::replace(&mut line.pulse.is_pinging, true))
         });

@@ -16,6 +16,4 @@ pub use lane::{Connection, Handle, UdLane};
 pub use station::Station;
 
 const HEAD_BYTES: usize = 16;
-/// The largest MTU of InfiniBand and RoCE.
-const MAX_PACKET: usize = 4096;
-pub const MAX_BODY: usize = MAX_PACKET - packet::HEADER_BYTES - HEAD_BYTES;
+pub const MAX_BODY: usize = super::MAX_MTU - packet::HEADER_BYTES - HEAD_BYTES;

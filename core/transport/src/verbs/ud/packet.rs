@@ -21,6 +21,8 @@ pub struct Header {
     pub room: u16,
     /// It wants an answer at once.
     pub asks: bool,
+    /// What follows is no frame, and only makes the datagram long.
+    pub is_padded: bool,
 }
 
 impl Header {
@@ -28,7 +30,8 @@ impl Header {
     pub fn encode(&self) -> [u8; HEADER_BYTES] {
         let mut bytes = [0; HEADER_BYTES];
         bytes[..16].copy_from_slice([self.flow, self.ahead].map(u64::to_le_bytes).as_flattened());
-        let last = u32::from(self.room) | u32::from(self.asks) << 16;
+        let last =
+            u32::from(self.room) | u32::from(self.asks) << 16 | u32::from(self.is_padded) << 17;
         let halves = [self.frame, self.expected, self.stamp, self.echo, last];
         bytes[16..].copy_from_slice(halves.map(u32::to_le_bytes).as_flattened());
         bytes
@@ -47,6 +50,7 @@ impl Header {
             echo: half(28),
             room: half(32) as u16,
             asks: half(32) >> 16 & 1 != 0,
+            is_padded: half(32) >> 17 & 1 != 0,
         }
     }
 }

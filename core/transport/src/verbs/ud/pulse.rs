@@ -22,7 +22,7 @@ pub enum Step {
 #[derive(Default)]
 pub struct Pulse {
     headway: u64,
-    due: Nanos,
+    pub due: Nanos,
     pause: Nanos,
     /// The last echo at the time of the last question.
     echo: Option<u64>,

@@ -1,9 +1,9 @@
 //! A worker's datagram queue pair on one port, and its timer on the service thread.
 
-use super::MAX_PACKET;
 use super::flow::MAX_WINDOW;
 use super::switchboard::Switchboard;
-use crate::service::sleep;
+use crate::service::{sleep, timeout};
+use crate::verbs::MAX_MTU;
 use crate::verbs::domain::Domain;
 use crate::verbs::memory::Arena;
 use crate::verbs::queue_pair::{Intake, Qp};
@@ -14,15 +14,15 @@ use plait_base::clock::{self, Nanos};
 use plait_base::{Result, lock};
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::task::Poll;
+use std::task::{Poll, Waker};
 
 const INBOUND_SLOTS: usize = 2048;
 const OUTBOUND_SLOTS: usize = 256;
 /// A device writes this many bytes of routing header before each datagram, or skips them.
 pub const ROUTING_BYTES: usize = 40;
-pub const INBOUND_STRIDE: usize = (ROUTING_BYTES + MAX_PACKET).next_multiple_of(64);
+pub const INBOUND_STRIDE: usize = (ROUTING_BYTES + MAX_MTU).next_multiple_of(64);
 const TICK_NS: Nanos = 4_000_000;
-/// Ticking ends after this many with nothing to wait for. To begin again costs a system call.
+/// Ticking ends after this many with nothing due. To begin again costs a system call.
 const QUIET_TICKS: u32 = 8;
 
 pub struct Station {
@@ -40,10 +40,15 @@ impl Station {
     pub fn new(domain: &Domain, site: &Site, channel: Arc<Channel>) -> Result<Arc<Self>> {
         let device = &site.port.device;
         let deepest = device.attr.max_qp_wr.min(device.attr.max_cqe).max(1) as usize;
-        let inbound =
-            Arena::fitting(device, INBOUND_SLOTS.min(deepest), INBOUND_STRIDE, domain.relaxed())?;
+        let inbound = Arena::fitting(
+            domain,
+            device,
+            INBOUND_SLOTS.min(deepest),
+            INBOUND_STRIDE,
+            domain.relaxed(),
+        )?;
         let outbound =
-            Arena::fitting(device, OUTBOUND_SLOTS.min(inbound.slots / 2), MAX_PACKET, 0)?;
+            Arena::fitting(domain, device, OUTBOUND_SLOTS.min(inbound.slots / 2), MAX_MTU, 0)?;
         let arrivals = Arc::new(Cq::new(device, Some(channel), inbound.slots)?);
         let intake = Intake::Datagrams(arrivals.clone(), inbound.slots);
         let cq = Cq::new(device, None, outbound.slots)?;
@@ -93,11 +98,12 @@ impl Station {
         !board.poll(self) && board.stirred.is_empty()
     }
 
-    /// Returns whether any flow still waits.
-    fn tick(&self) -> bool {
-        let mut board = self.board();
+    /// Returns when it is due again. If that is not soon and it has a `waker`, any send wakes that.
+    fn tick(&self, waker: Option<&Waker>) -> Nanos {
+        let (mut board, mut calls, now) = (self.board(), Vec::new(), clock::now());
         board.drain(self);
-        let (calls, is_waiting) = board.tick(self, clock::now());
+        let due = board.tick(self, now, &mut calls);
+        board.task = waker.filter(|_| due > now + TICK_NS).cloned();
         // A tether's lock is taken before this one.
         drop(board);
         for (tether, failure) in calls {
@@ -106,32 +112,31 @@ impl Station {
                 None => tether.say(&Talk::Ping),
             }
         }
-        is_waiting
+        due
     }
 }
 
 impl Drop for Station {
     fn drop(&mut self) {
         if !self.qp.device.lineage.is_inherited() {
-            self.board().task.take().into_iter().for_each(std::task::Waker::wake);
+            self.board().task.take().into_iter().for_each(Waker::wake);
         }
     }
 }
 
 async fn keep_time(station: Weak<Station>) {
-    loop {
-        poll_fn(|cx| {
-            let Some(station) = station.upgrade() else { return Poll::Ready(()) };
-            let mut board = station.board();
-            board.task = (!board.is_waiting()).then(|| cx.waker().clone());
-            if board.task.is_some() { Poll::Pending } else { Poll::Ready(()) }
-        })
-        .await;
-        let mut quiet = 0;
-        while quiet < QUIET_TICKS {
+    let (waker, mut quiet) = (poll_fn(|cx| Poll::Ready(cx.waker().clone())).await, QUIET_TICKS);
+    while let Some(due) =
+        station.upgrade().map(|it| it.tick((quiet == QUIET_TICKS).then_some(&waker)))
+    {
+        let pause = due.saturating_sub(clock::now());
+        if quiet == QUIET_TICKS && pause > TICK_NS {
+            let is_woken = || station.upgrade().is_none_or(|it| it.board().task.is_none());
+            let woken = poll_fn(|_| if is_woken() { Poll::Ready(()) } else { Poll::Pending });
+            quiet = if timeout(pause, woken).await.is_some() { 0 } else { quiet };
+        } else {
+            quiet = if pause > TICK_NS { quiet + 1 } else { 0 };
             sleep(TICK_NS).await;
-            let Some(station) = station.upgrade() else { return };
-            quiet = if station.tick() { 0 } else { quiet + 1 };
         }
     }
 }

@@ -1,10 +1,11 @@
 //! Moves datagrams between a station's queue pair and its flows, under the station's lock.
 
-use super::flow::Flow;
+use super::HEAD_BYTES;
+use super::flow::{Flow, Stock};
 use super::packet::{HEADER_BYTES, Header};
 use super::pulse::{Pulse, Step};
 use super::station::{INBOUND_STRIDE, ROUTING_BYTES, Station};
-use super::{HEAD_BYTES, MAX_PACKET};
+use crate::verbs::MAX_MTU;
 use crate::verbs::post::{Action, MAX_CHAIN, Work};
 use crate::verbs::queue_pair::Ah;
 use crate::verbs::queues::{BATCH, Receiver, completions, done};
@@ -17,6 +18,8 @@ use std::collections::VecDeque;
 use std::mem::{self, MaybeUninit};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
+
+pub type Call = (Arc<Tether>, Option<Error>);
 
 /// One connection.
 pub struct Line {
@@ -32,6 +35,9 @@ pub struct Line {
     pub failure: Option<Error>,
     pub tether: Weak<Tether>,
     pub pulse: Pulse,
+    /// The id of its last request, and the count of strains that it knows of.
+    posted: u64,
+    strains: u64,
     is_waiting: bool,
     is_backlogged: bool,
 }
@@ -47,6 +53,8 @@ impl Line {
             failure: None,
             tether: Weak::new(),
             pulse: Pulse::default(),
+            posted: 0,
+            strains: 0,
             is_waiting: false,
             is_backlogged: false,
         }
@@ -60,17 +68,20 @@ pub struct Switchboard {
     /// Receive buffers that wait to be posted together, and how many the device has.
     spent: Vec<u32>,
     stocked: usize,
+    /// Datagrams taken since the queue was last empty, and how often those were half of all buffers.
+    run: usize,
+    strains: u64,
     /// The ids of the last request that was posted, and of the last that has completed.
     posted: u64,
     retired: u64,
     /// The ways of closed lines, until the request with that id has completed.
-    old_ways: VecDeque<(u64, Ah)>,
+    old_ways: Vec<(u64, Ah)>,
     /// Lines with something to send, and lines that wait for their peers.
     backlog: VecDeque<u64>,
     waiting: Vec<u64>,
     pub stirred: Vec<u64>,
     pub broken: Option<Error>,
-    /// The timer, while it sleeps.
+    /// The timer, while it sleeps for longer than a tick.
     pub task: Option<Waker>,
 }
 
@@ -79,13 +90,19 @@ impl Switchboard {
         Self { spent: (0..buffers as u32).collect(), ..Self::default() }
     }
 
-    /// Whether datagrams are being dropped for want of a buffer.
-    pub fn is_starved(&self) -> bool {
-        self.stocked == 0
+    fn stock(&self, station: &Station) -> Stock {
+        match (self.stocked + self.spent.len(), station.inbound.slots / 4) {
+            (left, few) if left < BATCH.min(few) => Stock::Reserve,
+            (left, few) if left < few => Stock::Scarce,
+            _ => Stock::Plenty,
+        }
     }
 
-    pub fn is_waiting(&self) -> bool {
-        !self.waiting.is_empty() || !self.backlog.is_empty()
+    /// Whether a line's datagrams may have found no buffer since this was last asked.
+    pub fn was_starved(&mut self, station: &Station, name: u64) -> bool {
+        let strains = self.strains;
+        let seen = self.lines.get_mut(&name).map(|line| mem::replace(&mut line.strains, strains));
+        seen != Some(strains) || self.stock(station) == Stock::Reserve
     }
 
     /// Takes back a receive buffer that nothing refers to any more.
@@ -124,7 +141,8 @@ impl Switchboard {
 
     pub fn close(&mut self, station: &Station, name: u64) {
         if let Some(line) = self.lines.remove(&name) {
-            self.old_ways.push_back((self.posted, line.way));
+            self.old_ways.push((line.posted, line.way));
+            self.reap(station);
             line.flow.into_unread().for_each(|(slot, _)| self.give_back(station, slot));
         }
     }
@@ -137,6 +155,9 @@ impl Switchboard {
             &[]
         });
         arrivals.iter().for_each(|arrival| self.take_in(station, arrival));
+        self.run += arrivals.len();
+        self.strains += u64::from(2 * self.run >= station.inbound.slots);
+        self.run = if arrivals.len() < BATCH { 0 } else { self.run };
         if self.stocked < BATCH && !self.spent.is_empty() {
             self.restock(station);
         }
@@ -160,21 +181,22 @@ impl Switchboard {
         if arrival.status == sys::IBV_WC_WR_FLUSH_ERR {
             return self.break_down(station.arrivals.failure(arrival.status));
         }
-        if arrival.status != sys::IBV_WC_SUCCESS || !(HEADER_BYTES..=MAX_PACKET).contains(&len) {
+        if arrival.status != sys::IBV_WC_SUCCESS || !(HEADER_BYTES..=MAX_MTU).contains(&len) {
             return self.give_back(station, slot);
         }
         let bytes = station.inbound.slot(slot as usize).wrapping_add(ROUTING_BYTES);
         // SAFETY: the device has written at least a header there, and is done with the buffer.
         let header = Header::decode(unsafe { &*bytes.cast() });
+        let stock = self.stock(station);
+        let len = if header.is_padded { HEADER_BYTES } else { len };
         let mut frame = (len > HEADER_BYTES).then_some((slot, (len - HEADER_BYTES) as u32));
         let has_frame = frame.is_some();
         let is_from =
             |line: &&mut Line| line.peer == Some(arrival.src_qp) && line.failure.is_none();
         if let Some(line) = self.lines.get_mut(&header.flow).filter(is_from) {
-            let scarce = self.stocked + self.spent.len() < station.inbound.slots / 4;
             line.failure = match len - HEADER_BYTES {
                 1..HEAD_BYTES => Some(error!(Protocol, "the peer sent a frame with half a head")),
-                _ => line.flow.hear(&header, &mut frame, scarce).err(),
+                _ => line.flow.hear(&header, &mut frame, stock).err(),
             };
             self.stirred.extend(Some(mem::take(&mut line.parked)).filter(|&it| it != 0));
             if line.flow.has_datagram() && !mem::replace(&mut line.is_backlogged, true) {
@@ -193,8 +215,8 @@ impl Switchboard {
             line.is_waiting = true;
             line.pulse.restart();
             self.waiting.push(name);
-            self.task.take().into_iter().for_each(Waker::wake);
         }
+        self.task.take().into_iter().for_each(Waker::wake);
     }
 
     /// Sends what a line has due. What the send queue has no room for waits for a poll or a tick.
@@ -237,6 +259,7 @@ impl Switchboard {
             if count == 0 {
                 return;
             }
+            line.posted = self.posted;
             let is_all = !line.flow.has_datagram();
             // SAFETY: these were just written. There is room, a way outlives its requests, and what
             // is inline is still in the flow: a bare datagram can only be the last.
@@ -263,18 +286,14 @@ impl Switchboard {
                 }
             }
         }
-        self.old_ways.drain(..self.old_ways.partition_point(|it| it.0 <= self.retired));
+        self.old_ways.retain(|it| it.0 > self.retired);
     }
 
-    /// Asks the peers that have been quiet. Returns the tethers to ping or else to fail, and whether
-    /// any line still waits.
-    pub fn tick(
-        &mut self,
-        station: &Station,
-        now: Nanos,
-    ) -> (Vec<(Arc<Tether>, Option<Error>)>, bool) {
+    /// Asks the peers that have been quiet, and says when to do so next. `calls` gets the tethers to
+    /// ping, or else to fail.
+    pub fn tick(&mut self, station: &Station, now: Nanos, calls: &mut Vec<Call>) -> Nanos {
         self.reap(station);
-        let (mut calls, mut waiting) = (Vec::new(), mem::take(&mut self.waiting));
+        let (mut due, mut waiting) = (Nanos::MAX, mem::take(&mut self.waiting));
         waiting.retain(|&name| {
             let Some(line) = self.lines.get_mut(&name) else { return false };
             let (flow, tether) = (&mut line.flow, &line.tether);
@@ -292,11 +311,14 @@ impl Switchboard {
                 calls.extend(tether.upgrade().map(|tether| (tether, None)));
                 line.pulse.is_pinging = tether.strong_count() > 0;
             }
-            flow.owes_question |= step != Step::Wait;
+            if step != Step::Wait {
+                flow.ask(0);
+            }
+            due = due.min(line.pulse.due);
             self.transmit(station, name);
             true
         });
         self.waiting = waiting;
-        (calls, self.is_waiting())
+        if self.backlog.is_empty() { due } else { now }
     }
 }
