@@ -267,7 +267,7 @@ impl Driver {
 
     /// Whether every lane is still parked. Even a look at the events can send credit on one.
     pub fn is_parked(&self) -> bool {
-        self.engine.effort().is_none()
+        self.engine.effort().is_none() && self.port.is_parked()
     }
 
     /// Makes progress until `ready` gives something or the time is `until`.

@@ -163,8 +163,12 @@ impl Wireup {
         }
     }
 
-    pub fn reject(port: &mut Port, request: ConnectionRequest) -> Result<()> {
-        port.attach(request.0.link, u64::MAX).map(Engine::reject)
+    pub fn reject(port: &mut Port, engine: &mut Engine, request: ConnectionRequest) -> Result<()> {
+        let endpoint = engine.add_endpoint(Role::Server);
+        let lane = port.attach(request.0.link, endpoint.to_bits());
+        let outcome = lane.as_ref().map(drop).map_err(Clone::clone);
+        engine.reject(endpoint, lane.ok());
+        outcome
     }
 
     pub fn path(&self, endpoint: Endpoint) -> Option<&Path> {

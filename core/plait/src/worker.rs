@@ -101,7 +101,8 @@ impl Worker {
 
     /// Turns a client away. Its endpoint fails as [`Rejected`](crate::ErrorKind::Rejected).
     pub fn reject(&mut self, request: ConnectionRequest) -> Result<()> {
-        Wireup::reject(&mut self.driver()?.port, request)
+        let Driver { port, engine, .. } = self.driver()?;
+        Wireup::reject(port, engine, request)
     }
 
     /// Starts to connect to a listener. The endpoint can be used at once: its operations wait

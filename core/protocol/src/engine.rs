@@ -6,7 +6,6 @@ mod sharing;
 mod shortcuts;
 
 use crate::matching::Holder;
-use crate::outlet::Outlet;
 use crate::peer::{Peer, Peers, Phase, Role};
 use crate::plan::Plan;
 use crate::request::{Parting, State};
@@ -114,13 +113,16 @@ impl Engine {
         self.shared.schedule.heat(peer);
     }
 
-    /// Tells the client at the other end of a new lane that it is rejected.
-    pub fn reject(lane: AnyLane) {
-        let mut outlet = Outlet::new();
-        (outlet.lane, outlet.open) = (lane, true);
-        outlet.control(Control::Reject);
-        outlet.flush();
-        outlet.lane.shut();
+    /// Tells the client at the other end of a new endpoint's lane that it is rejected, and forgets the
+    /// endpoint once the lane has shut.
+    pub fn reject(&mut self, endpoint: Endpoint, lane: Option<AnyLane>) {
+        let Some(peer) = self.peers.get_mut(endpoint.0) else { return };
+        if let Some(lane) = lane {
+            (peer.outlet.lane, peer.outlet.open) = (lane, true);
+            peer.outlet.control(Control::Reject);
+        }
+        peer.ending.released = true;
+        failure::fail(&mut self.shared, peer, error!(Rejected, "the client was rejected"));
     }
 
     /// Fails an endpoint, as when it could not be connected.
@@ -350,8 +352,12 @@ impl Engine {
         self.take(id).ok()?
     }
 
-    /// Cancels every get, and every receive that has no message yet.
+    /// Cancels every get, and every receive that has no message yet. Only the end of its connection
+    /// stops a get that a device has.
     pub fn cancel_receives(&mut self) {
+        for peer in self.peers.values_mut().filter(|peer| peer.origin.has_offloaded_gets()) {
+            failure::fail(&mut self.shared, peer, error!(Canceled, "its gets were cancelled"));
+        }
         let waiting = self.shared.requests.slots_where(|it| {
             matches!(it.state, State::Posted | State::Reading { .. } | State::Asking)
         });

@@ -124,7 +124,15 @@ impl Origin {
 
     /// Whether the target has yet to confirm a put or an atomic.
     pub fn is_unconfirmed(&self) -> bool {
-        self.unsynced || self.awaited.iter().any(|it| it.kind == Await::Sync)
+        let has_no_answer = |it: &Queued| {
+            matches!(
+                it.step,
+                Step::Access { verb: Verb::Put | Verb::Atomic(Action { fetches: false, .. }), .. }
+            )
+        };
+        self.unsynced
+            || self.awaited.iter().any(|it| it.kind == Await::Sync)
+            || self.offloaded.iter().any(has_no_answer)
     }
 
     /// The order of the oldest operation that a message sent now might overtake. The target does
@@ -160,6 +168,10 @@ impl Origin {
     pub fn find_awaited(&self, slot: Slot, order: u64) -> Option<usize> {
         let from = self.awaited.partition_point(|it| it.order < order);
         (from..self.awaited.len()).find(|&at| self.awaited[at].slot == Some(slot))
+    }
+
+    pub fn has_offloaded_gets(&self) -> bool {
+        self.offloaded.iter().any(|it| matches!(it.step, Step::Access { verb: Verb::Get, .. }))
     }
 
     pub fn queued_gets(&self) -> impl Iterator<Item = Slot> {

@@ -16,6 +16,13 @@ pub struct DeviceKey {
 impl DeviceKey {
     /// The most that a region has.
     pub const MAX: usize = 16;
+
+    /// The address by which devices know a region. They hand a released region's key out again, so
+    /// this depends on its secret `token`. Its low bits are the real address's, for huge pages.
+    pub fn base(token: u64, addr: usize) -> u64 {
+        const LOW: u64 = (1 << 30) - 1;
+        token.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 2 & !LOW | addr as u64 & LOW
+    }
 }
 
 /// What a device can do to a region. Its atomics are on 64-bit words, and fetch.
@@ -37,7 +44,7 @@ pub struct Access<'a> {
     pub local: Span,
     /// The id of the context that owns the region.
     pub owner: u64,
-    /// The address there.
+    /// The address there, from the region's [base](DeviceKey::base).
     pub addr: u64,
     /// The region's keys.
     pub keys: &'a [DeviceKey],

@@ -193,6 +193,12 @@ impl Port {
         self.service.lineage.is_inherited() || self.fabric.as_mut().is_none_or(|it| it.park())
     }
 
+    /// Whether that still holds. A wait may have taken their event.
+    #[inline]
+    pub fn is_parked(&self) -> bool {
+        self.fabric.as_ref().is_none_or(|it| it.is_parked()) || self.service.lineage.is_inherited()
+    }
+
     /// Sleeps up to `timeout` (`None`: for ever), and passes `woken` the token of each lane that
     /// had a wake-up. News, the alarm, a [`Wakeup`] or a signal also ends the sleep.
     pub fn wait(&mut self, timeout: Option<Nanos>, mut woken: impl FnMut(u64)) {
@@ -204,7 +210,7 @@ impl Port {
             BELL => {}
             // So that setting the same time again rings again.
             ALARM => self.alarm.set(None),
-            DEVICES => self.fabric.iter().for_each(|fabric| fabric.take_events(&mut woken)),
+            DEVICES => self.fabric.iter_mut().for_each(|fabric| fabric.take_events(&mut woken)),
             lane => {
                 self.pool.iter().for_each(|pool| pool.borrow_mut().woken(lane));
                 woken(lane);

@@ -94,6 +94,7 @@ impl State {
         let is_covered = |deadline| port.alarm().is_some_and(|alarm| alarm <= deadline);
         engine.is_at_rest()
             && !port.has_news()
+            && port.is_parked()
             && !self.tags.is_disordered()
             && engine.next_deadline().is_none_or(is_covered)
             && self.slots.next_deadline().is_none_or(|it| is_covered(it.0))

@@ -129,6 +129,7 @@ impl Registry {
             backing._known = domain.know(range.clone());
             domain.export(
                 range,
+                token,
                 [Rights::READ, Rights::WRITE, Rights::ATOMIC].map(|it| rights.contains(it)),
             )
         });

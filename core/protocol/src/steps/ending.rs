@@ -141,7 +141,8 @@ pub fn advance(shared: &mut Shared, peer: &mut Peer) {
         let drained = outbox.queues.iter().all(|queue| queue.is_empty())
             && outbox.partial.is_none()
             && outbox.transfers.is_empty()
-            && (confirmed || gives_up);
+            // A device needs no program to answer, and `End` could overtake its work.
+            && (confirmed || gives_up && peer.origin.offloaded.is_empty());
         ending.end_sent = drained && outlet.try_control(Control::End);
     }
     let settled = outlet.is_settled() && outlet.waiting_controls() == 0;

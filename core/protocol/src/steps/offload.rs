@@ -8,7 +8,7 @@ use crate::peer::Peer;
 use crate::request::{Request, State};
 use crate::shared::Shared;
 use plait_base::Result;
-use plait_transport::{Access, Outcome, Span, Started, Task};
+use plait_transport::{Access, DeviceKey, Outcome, Span, Started, Task};
 
 /// The operation as a device would do it, if one might.
 pub fn describe<'a>(
@@ -40,7 +40,7 @@ pub fn describe<'a>(
         Verb::Atomic(_) => return None,
     };
     // A put that has begun as frames goes on so.
-    let addr = key.addr().wrapping_add(offset) as u64;
+    let addr = DeviceKey::base(key.token(), key.addr()).wrapping_add(offset as u64);
     (request.len == 0).then_some(Access { task, local, owner: key.owner(), addr, keys })
 }
 

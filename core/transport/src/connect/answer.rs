@@ -11,6 +11,7 @@ use super::{Secret, same_secret};
 use crate::service::{Notify, race};
 use crate::shm::Segment;
 use crate::tcp;
+use crate::verbs::Role;
 use plait_base::os::{self, Fd};
 use plait_base::{Error, ErrorKind, Result, error};
 use std::cell::{Cell, RefCell};
@@ -143,7 +144,10 @@ impl Reception {
         let allowed = self.local.allows("tcp", SIDE);
         send(stream.socket(), &Message::Welcome { tcp_allowed: allowed.is_ok(), upgrade })?;
 
-        let mut meeting = Meeting::default();
+        let mut meeting = Meeting::new(match visit.purpose {
+            Purpose::Listener { .. } => Role::Server,
+            Purpose::Worker(_) => Role::Peer,
+        });
         let link = loop {
             let upgraded = visit.on_admission.until(|| visit.admitted.get().then_some(None));
             let spoken = async { Some(race(stream.receive(), meeting.attend()).await) };
@@ -161,15 +165,7 @@ impl Reception {
                 (Message::ChooseRdma(reasons, theirs), Some(end)) => {
                     let direct_copy = theirs.and(end.direct_copy().map_err(|why| why.to_string()));
                     self.confirm(&stream, visit, direct_copy.clone())?;
-                    let is_client = matches!(visit.purpose, Purpose::Listener { .. });
-                    break Link::rdma(
-                        end,
-                        stream.into_socket(),
-                        route,
-                        reasons,
-                        direct_copy,
-                        is_client,
-                    );
+                    break Link::rdma(end, stream.into_socket(), route, reasons, direct_copy);
                 }
                 _ => return Err(refuse(&stream, out_of_turn().into())),
             }

@@ -10,6 +10,7 @@ use super::{Secret, rdma, stagger};
 use crate::service::{Slots, race, sleep};
 use crate::shm::Segment;
 use crate::tcp;
+use crate::verbs::Role;
 use plait_base::clock::Nanos;
 use plait_base::{Error, ErrorKind, Result, error};
 use std::cell::RefCell;
@@ -125,14 +126,17 @@ impl<'a> Dial<'a> {
         };
         let theirs = if tcp_allowed { Ok(()) } else { Err(Side::Accepting.excludes("tcp")) };
         let tcp = self.local.allows("tcp", SIDE).and(theirs);
-        let why_not_rdma = match rdma::search(self.local, &stream, route, tcp.is_ok()).await? {
+        let role =
+            if matches!(self.target, Target::Listener { .. }) { Role::Client } else { Role::Peer };
+        let why_not_rdma = match rdma::search(self.local, &stream, route, role, tcp.is_ok()).await?
+        {
             Ok(rdma::Found { end, why_not_rc }) => {
                 let reasons = Reasons { shm: why_not_shm.to_string(), rdma: why_not_rc };
                 let direct_copy = end.direct_copy().map_err(|why| why.to_string());
                 let choice = Message::ChooseRdma(reasons.clone(), direct_copy.clone());
                 let verdict = self.confirmation(&stream, send(stream.socket(), &choice)).await?;
                 let (socket, direct_copy) = (stream.into_socket(), direct_copy.and(verdict));
-                return Ok(Link::rdma(end, socket, route, reasons, direct_copy, false));
+                return Ok(Link::rdma(end, socket, route, reasons, direct_copy));
             }
             Err(why) => why,
         };

@@ -89,7 +89,6 @@ impl Link {
         route: Route,
         reasons: Reasons,
         direct_copy: Result<(), String>,
-        is_client: bool,
     ) -> Self {
         let mut path = Path::new(end.kind().name(), Some(route), Some(("shm", reasons.shm)));
         (path.devices, path.direct_copy) = (end.devices(), direct_copy.is_ok());
@@ -97,7 +96,7 @@ impl Link {
             Kind::Rc => direct_copy.err().map(|why| ("direct copy", why)),
             Kind::Ud => reasons.rdma.map(|why| ("rc", why)),
         });
-        Self { path, ends: Ends::Rdma(Box::new(end.finish(socket, is_client))) }
+        Self { path, ends: Ends::Rdma(Box::new(end.finish(socket))) }
     }
 
     pub(super) fn shm(ends: Ends, route: Option<Route>, why_not_direct: Option<String>) -> Self {

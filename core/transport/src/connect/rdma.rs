@@ -7,7 +7,7 @@ use super::message::Message;
 use super::stream::{Stream, out_of_turn, send};
 use super::{devices, socket};
 use crate::service::timeout;
-use crate::verbs::{End, Kind, Match, Matchmaker, Offer, Proposal, Rail, Setup, Site};
+use crate::verbs::{End, Kind, Match, Matchmaker, Offer, Proposal, Rail, Role, Setup, Site};
 use plait_base::{Error, ErrorKind, Result, clock, error};
 use std::future::pending;
 use std::net::IpAddr;
@@ -30,6 +30,7 @@ struct Search<'a> {
     stream: &'a Stream,
     sites: Vec<Site>,
     offer: Offer,
+    role: Role,
     /// Whether TCP is left if this fails.
     fall_back: bool,
 }
@@ -46,6 +47,7 @@ pub async fn search(
     local: &Local,
     stream: &Stream,
     route: Route,
+    role: Role,
     fall_back: bool,
 ) -> Result<Result<Found, Lack>, Setback> {
     let sites = match local.depot.domain.sites(route.local.ip()) {
@@ -60,7 +62,7 @@ pub async fn search(
         Setup::Offer(Err(why)) => return Ok(Err(Some(error!(Unreachable, "{why}")))),
         _ => return Err(out_of_turn().into()),
     };
-    let search = Search { local, stream, sites, offer, fall_back };
+    let search = Search { local, stream, sites, offer, role, fall_back };
     Ok(search.run().await?.map_err(Some))
 }
 
@@ -144,7 +146,7 @@ impl Search<'_> {
         if let Err(why) = rails[0].resolve(limit).await {
             return Ok(Err(silent(&why)));
         }
-        let mut end = match End::new(&self.local.depot, kind, rails) {
+        let mut end = match End::new(&self.local.depot, kind, self.role, rails) {
             Ok(end) => end,
             Err(why) => return Ok(Err(Side::Dialling.failed(why))),
         };
@@ -167,8 +169,8 @@ impl Search<'_> {
 }
 
 /// The accepting side's part.
-#[derive(Default)]
 pub struct Meeting {
+    role: Role,
     sites: Vec<Site>,
     questions: usize,
     /// The last proposal that was taken up.
@@ -176,6 +178,10 @@ pub struct Meeting {
 }
 
 impl Meeting {
+    pub fn new(role: Role) -> Self {
+        Self { role, sites: Vec::new(), questions: 0, end: None }
+    }
+
     pub async fn answer(&mut self, local: &Local, route: Route, setup: Setup) -> Result<Message> {
         let failed = |why| Side::Accepting.failed(why).to_string();
         self.questions += 1;
@@ -216,7 +222,7 @@ impl Meeting {
         let mut rails =
             rails.ok_or_else(|| error!(Protocol, "the proposal names what was not offered"))?;
         rails[0].resolve(local.values.handshake_timeout / 8).await?;
-        let mut end = End::new(&local.depot, kind, rails)?;
+        let mut end = End::new(&local.depot, kind, self.role, rails)?;
         end.connect(card).map(|()| end)
     }
 

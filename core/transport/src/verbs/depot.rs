@@ -2,6 +2,7 @@
 
 use super::device::Device;
 use super::domain::Domain;
+use super::queue_pair::Qp;
 use super::queues::Channel;
 use super::site::Site;
 use super::{rc, ud};
@@ -62,6 +63,11 @@ impl Depot {
     pub(super) fn station(&self, site: &Site) -> Result<Arc<ud::Station>> {
         let make = || ud::Station::new(&self.domain, site, self.channel(&site.port.device)?);
         find_or_make(&self.stations, |it| it.serves(site), make)
+    }
+
+    /// Makes a queue pair, whose rings a device pins too.
+    pub(super) fn queue_pair(&self, make: impl Fn() -> Result<Qp>) -> Result<Arc<Qp>> {
+        self.domain.making_room(128 << 10, make).map(Arc::new)
     }
 
     /// Wakes a lane.

@@ -131,15 +131,9 @@ impl Domain {
         if self.values.rdma_relaxed_ordering { sys::IBV_ACCESS_RELAXED_ORDERING } else { 0 }
     }
 
-    /// Pins memory outside the cache, whose idle pins make way for it.
-    pub(super) fn register(
-        &self,
-        device: &Arc<Device>,
-        range: Range<usize>,
-        access: u32,
-    ) -> Result<Mr> {
-        let pin = || Mr::new(device, range.clone(), access);
-        self.cache().map_or_else(pin, |cache| cache.making_room(range.len(), pin))
+    /// Makes something that pins about `bytes` outside the cache, whose idle pins make way for it.
+    pub(super) fn making_room<T>(&self, bytes: usize, make: impl Fn() -> Result<T>) -> Result<T> {
+        self.cache().map_or_else(&make, |cache| cache.making_room(bytes, &make))
     }
 
     pub(super) fn cache(&self) -> Option<&Cache<Registrar>> {
@@ -188,7 +182,7 @@ impl Domain {
 
     /// Lets peers' devices read, write and change words of `range`, as the three `rights` say. A
     /// device that cannot pin it gets no key, and its peers send frames.
-    pub fn export(self: &Arc<Self>, range: Range<usize>, rights: [bool; 3]) -> Export {
+    pub fn export(self: &Arc<Self>, range: Range<usize>, token: u64, rights: [bool; 3]) -> Export {
         let ([read, write, atomic], mut export) = (rights, Export::default());
         for device in self.exporters().iter().filter(|_| !range.is_empty()) {
             let atomics = atomic
@@ -206,7 +200,9 @@ impl Domain {
             if access == 0 {
                 continue;
             }
-            match may_pin(device).and_then(|()| self.register(device, range.clone(), access)) {
+            let pin =
+                || Mr::based(device, range.clone(), DeviceKey::base(token, range.start), access);
+            match may_pin(device).and_then(|()| self.making_room(range.len(), pin)) {
                 Ok(mr) => {
                     export.keys.push(DeviceKey { device: device.guid, key: mr.rkey, atomics });
                     export._registrations.push(mr);

@@ -19,6 +19,16 @@ use std::sync::Arc;
 /// The service thread polls this often while it waits for a device.
 const TICK_NS: u64 = 1_000_000;
 
+/// The part that a side plays in a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It dialled a listener, and sends nothing until it is accepted, perhaps by another worker.
+    Client,
+    Server,
+    /// The connection is by worker address, and either side may send first.
+    Peer,
+}
+
 pub(super) enum Side {
     Rc(rc::Connection),
     Ud(ud::Connection),
@@ -30,6 +40,7 @@ pub struct End {
     pub(super) rails: Vec<Rail>,
     pub(super) side: Side,
     pub(super) peer: Card,
+    role: Role,
 }
 
 /// Waits on the service thread for the one signalled request of a queue.
@@ -45,12 +56,15 @@ pub(super) async fn completion(cq: &Cq) -> Result<()> {
 
 impl End {
     /// Makes our end on the first of `rails`, of which there must be one.
-    pub fn new(depot: &Arc<Depot>, kind: Kind, rails: Vec<Rail>) -> Result<Self> {
+    pub fn new(depot: &Arc<Depot>, kind: Kind, role: Role, rails: Vec<Rail>) -> Result<Self> {
         let side = match kind {
             Kind::Rc => Side::Rc(rc::Connection::new(depot, &rails[0])?),
             Kind::Ud => Side::Ud(ud::Connection::new(depot, &rails[0])?),
         };
-        Ok(Self { depot: depot.clone(), rails, side, peer: Card::default() })
+        if let (Side::Rc(connection), Role::Client | Role::Peer) = (&side, role) {
+            connection.expect_frames();
+        }
+        Ok(Self { depot: depot.clone(), rails, side, peer: Card::default(), role })
     }
 
     pub fn kind(&self) -> Kind {
@@ -120,14 +134,14 @@ impl End {
 
     /// Joins it to the handshake's socket. A listener's client may yet go to another worker, and
     /// needs nothing until it is accepted. Any other is served from now on.
-    pub fn finish(self, socket: Fd, is_client: bool) -> Parts {
+    pub fn finish(self, socket: Fd) -> Parts {
         // Keepalive rests while a message is unacknowledged. So few are sent that even a stopped
         // peer's kernel takes them all.
         let limit =
             self.depot.domain.values.keepalive_timeout.map_or(0, |it| it.as_millis() / 6 * 5);
         _ = sockopt::set_tcp_user_timeout(&socket, limit.min(i32::MAX as u128) as u32);
         let mut parts = Parts { leash: Leash::new(socket), end: self, is_served: false };
-        if !is_client {
+        if parts.end.role != Role::Server {
             parts.serve();
         }
         parts
@@ -147,8 +161,8 @@ impl Parts {
             let (End { depot, rails, .. }, tether) = (&self.end, self.leash.clone());
             tether.moor(depot.clone(), rails.clone());
             depot.domain.enrol(&tether);
-            let header = self.end.header();
-            depot.domain.spawner.spawn(move || tender::run(tether, header));
+            let (header, role) = (self.end.header(), self.end.role);
+            depot.domain.spawner.spawn(move || tender::run(tether, header, role));
         }
     }
 
@@ -160,7 +174,7 @@ impl Parts {
             for rail in &mut rails {
                 rail.site = depot.domain.adopt(&rail.site)?;
             }
-            let mut end = End::new(depot, self.end.kind(), rails)?;
+            let mut end = End::new(depot, self.end.kind(), self.end.role, rails)?;
             end.connect(self.end.peer)?;
             if let Side::Rc(connection) = &mut end.side {
                 connection.is_moving = true;

@@ -19,17 +19,20 @@ pub struct Fabric {
     channels: Vec<Arc<Channel>>,
     connected: Vec<Rc<rc::Station>>,
     datagrams: Vec<Arc<ud::Station>>,
+    /// Every shared queue is armed. An event disarms one, even if it wakes no lane.
+    is_armed: bool,
 }
 
 impl Fabric {
     /// When `epoll` reports `token`, call [`take_events`](Self::take_events).
     pub fn new(depot: Arc<Depot>, epoll: Rc<Epoll>, token: u64) -> Self {
         let (channels, connected, datagrams) = Default::default();
-        Self { depot, epoll, token, channels, connected, datagrams }
+        Self { depot, epoll, token, channels, connected, datagrams, is_armed: false }
     }
 
     /// Makes a lane, whose wake-ups are reported as `token`, of a connection from any port.
     pub fn attach(&mut self, parts: Parts, token: u64) -> Result<AnyLane> {
+        self.is_armed = false;
         let (end, leash) = parts.settle(&self.depot, token)?;
         // The channels of further rails are made now, so that all are watched from the start.
         for rail in &end.rails {
@@ -90,12 +93,20 @@ impl Fabric {
 
     /// Asks for an event at the next arrival, once every lane is parked. False if a lane has work.
     pub fn park(&mut self) -> bool {
-        self.connected.iter().all(|station| station.park())
-            && self.datagrams.iter().all(|station| station.park())
-            && !self.depot.has_stirred()
+        self.is_armed = self.connected.iter().all(|station| station.park())
+            && self.datagrams.iter().all(|station| station.park());
+        self.is_parked()
     }
 
-    pub fn take_events(&self, woken: &mut impl FnMut(u64)) {
+    /// Whether the set will still tell of all that happens next.
+    pub fn is_parked(&self) -> bool {
+        self.is_armed
+            && !self.depot.has_stirred()
+            && !self.connected.iter().any(|it| it.has_stirred())
+    }
+
+    pub fn take_events(&mut self, woken: &mut impl FnMut(u64)) {
+        self.is_armed = false;
         self.channels.iter().for_each(|channel| channel.drain(woken));
     }
 }

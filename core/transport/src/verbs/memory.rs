@@ -34,7 +34,30 @@ impl Mr {
         let addr = ptr::with_exposed_provenance_mut(range.start);
         // SAFETY: the kernel checks the range, and changes none of it.
         let raw = unsafe { device.verbs.reg_mr(device.pd, addr, range.len(), access) };
-        let raw = NonNull::new(raw).ok_or_else(|| refused(device, range.len()))?;
+        Self::of(device, raw, range.len())
+    }
+
+    /// As [`new`](Self::new), but peers name the first byte by `base`.
+    pub fn based(
+        device: &Arc<Device>,
+        range: Range<usize>,
+        base: u64,
+        access: u32,
+    ) -> Result<Self> {
+        let register = (device.verbs.ibv_reg_mr_iova2).ok_or_else(|| {
+            error!(Unsupported, "libibverbs is too old: it lacks ibv_reg_mr_iova2")
+        })?;
+        let addr = ptr::with_exposed_provenance_mut(range.start);
+        // SAFETY: as above.
+        Self::of(
+            device,
+            unsafe { register(device.pd, addr, range.len(), base, access) },
+            range.len(),
+        )
+    }
+
+    fn of(device: &Arc<Device>, raw: *mut sys::ibv_mr, len: usize) -> Result<Self> {
+        let raw = NonNull::new(raw).ok_or_else(|| refused(device, len))?;
         // SAFETY: the registration was just made.
         let sys::ibv_mr { lkey, rkey, .. } = *unsafe { raw.as_ref() };
         Ok(Self { raw, device: device.clone(), lkey, rkey })
@@ -87,8 +110,9 @@ impl Arena {
         unsafe { rustix::mm::madvise(base.cast(), len, rustix::mm::Advice::LinuxDontFork) }
             .map_err(|cause| Error::os("keep pinned memory from forks", cause))?;
         let start = base.expose_provenance();
-        let mr =
-            domain.register(device, start..start + len, access | sys::IBV_ACCESS_LOCAL_WRITE)?;
+        let mr = domain.making_room(len, || {
+            Mr::new(device, start..start + len, access | sys::IBV_ACCESS_LOCAL_WRITE)
+        })?;
         Ok(Self { mr: ManuallyDrop::new(mr), pages: ManuallyDrop::new(pages), stride, slots })
     }
 

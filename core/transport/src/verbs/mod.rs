@@ -34,7 +34,7 @@ mod ud;
 
 pub(crate) use depot::Depot;
 pub use domain::{Domain, Export};
-pub(crate) use end::{End, Parts};
+pub(crate) use end::{End, Parts, Role};
 pub(crate) use fabric::Fabric;
 pub(crate) use matchmaking::{Match, Matchmaker};
 pub use port::{Gid, GidKind};

@@ -1,6 +1,7 @@
 //! An RDMA connection's task on the service thread. It reads the socket, and makes the queue pairs
 //! that either side wants, so that neither waits for the other's program.
 
+use super::end::Role;
 use super::queue_pair::Qp;
 use super::rc::{self, Reach, Responder};
 use super::site::Rail;
@@ -47,14 +48,15 @@ struct Tender {
     tether: Arc<Tether>,
     header: Header,
     answers: Rc<Answers>,
+    role: Role,
     has_moved: Cell<bool>,
 }
 
-pub async fn run(tether: Arc<Tether>, header: Header) {
+pub async fn run(tether: Arc<Tether>, header: Header, role: Role) {
     if let Header::Ud(flow) = &header {
         flow.tie(&tether);
     }
-    let tender = Tender { tether, header, answers: Rc::default(), has_moved: false.into() };
+    let tender = Tender { tether, header, answers: Rc::default(), role, has_moved: false.into() };
     if let Err(why) = race(tender.grant_wishes(), tender.listen()).await {
         tender.tether.fail(why);
     }
@@ -116,9 +118,9 @@ impl Tender {
 
     /// Makes the queue pair that serves one of the peer's.
     async fn serve(&self, index: usize, mut rail: Rail, peer: Card) -> Result<Card> {
-        let domain = &self.tether.depot().domain;
-        rail.resolve(domain.values.handshake_timeout / 8).await?;
-        let responder = Responder::new(domain, &rail, peer)?;
+        let depot = self.tether.depot();
+        rail.resolve(depot.domain.values.handshake_timeout / 8).await?;
+        let responder = Responder::new(depot, &rail, peer)?;
         let (card, mut state) = (responder.card(), self.tether.state());
         if state.is_shut {
             return Err(error!(Closed, "the connection is closing"));
@@ -144,7 +146,9 @@ impl Tender {
                     .set(Some(answer));
                 self.answers.changed.wake_all();
             }
-            (Talk::Move(card), header) if !self.has_moved.replace(true) => {
+            (Talk::Move(card), header)
+                if self.role == Role::Client && !self.has_moved.replace(true) =>
+            {
                 // The lock keeps this from starting a queue pair that the lane has stopped.
                 let state = tether.state();
                 if state.is_shut {
@@ -158,7 +162,9 @@ impl Tender {
                 tether.tell(Note::PeerMoved { window: card.window, context: card.context });
                 tether.say(&Talk::Moved);
             }
-            (Talk::Moved, _) if !self.has_moved.replace(true) => tether.tell(Note::Moved),
+            (Talk::Moved, _) if self.role == Role::Server && !self.has_moved.replace(true) => {
+                tether.tell(Note::Moved)
+            }
             (Talk::Ping, Header::Ud(flow)) => tether.say(&Talk::Pong { starved: flow.on_ping() }),
             (Talk::Pong { starved }, Header::Ud(flow)) => flow.on_pong(starved)?,
             (Talk::Unknown, _) => {}

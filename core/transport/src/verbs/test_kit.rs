@@ -1,7 +1,7 @@
 //! Lanes between the Soft-RoCE devices of `tests/tools/rdma-vm`, for the conformance suite.
 
 use super::post::Poster;
-use super::{Depot, End, Fabric, Kind, Rail, Site};
+use super::{Depot, End, Fabric, Kind, Rail, Role, Site};
 use crate::conformance_kit::{self, Maker, own, tcp_streams};
 use crate::connect::Mailbox;
 use crate::{AnyLane, Attributes, Body, Direct, Frame, Head, Lane, Sent, Service, Ticket, Wakeup};
@@ -89,7 +89,8 @@ impl Party {
     }
 
     fn end(&self, kind: Kind, peer: &Self) -> End {
-        End::new(&self.depot, kind, vec![Rail::new(self.site.clone(), peer.site.place)]).unwrap()
+        End::new(&self.depot, kind, Role::Peer, vec![Rail::new(self.site.clone(), peer.site.place)])
+            .unwrap()
     }
 }
 
@@ -102,7 +103,7 @@ pub fn pair(kind: Kind, posting: &str, device: usize) -> [Maker; 2] {
     assert_eq!(matches!(first.poster(), Poster::Extended(_)), posting == "extended");
     let [one, other] = tcp_streams();
     [(near, first, one), (far, second, other)].map(|(party, end, socket)| -> Maker {
-        let parts = end.finish(own(socket), false);
+        let parts = end.finish(own(socket));
         Box::new(move || {
             let epoll = Rc::new(Epoll::new().unwrap());
             epoll.add(&party.mailbox.bell, 0, false).unwrap();

@@ -55,17 +55,13 @@ fn the_target_does_not_take_a_keys_word_for_it() {
     const TOKEN: usize = 16;
     const ADDR: usize = 24;
     const LEN: usize = 32;
-    const DEVICE_KEYS: usize = 53;
     on_each_way(|p, ab, _| {
         for memory in MEMORIES {
             let (closed, no_rights) = memory.with_rights(p.context(), noise(64, 1), Rights::NONE);
             let (open, key) = memory.holding(p, noise(64, 1));
             for verb in VERBS {
                 p.refuses(ab, |it| verb.start(it, ab, &altered(&no_rights, RIGHTS, 7), 0));
-                // A device goes by a secret of its own, which the key has for each.
-                let secrets = (DEVICE_KEYS..key.as_bytes().len() - 4).step_by(13).chain([TOKEN]);
-                let guessed = secrets.fold(key.clone(), |key, at| altered(&key, at, 1));
-                p.refuses(ab, |it| verb.start(it, ab, &guessed, 0));
+                p.refuses(ab, |it| verb.start(it, ab, &altered(&key, TOKEN, 1), 0));
                 p.refuses(ab, |it| verb.start(it, ab, &altered(&key, LEN, 128), 64));
             }
             for verb in [Verb::Add, Verb::FetchAdd] {

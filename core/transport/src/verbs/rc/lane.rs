@@ -70,6 +70,7 @@ impl RcLane {
         peer: Card,
         token: u64,
     ) -> Self {
+        connection.expect_frames();
         let inbox = station.inbox(connection.qp.number);
         inbox.credits.set(inbox.credits.get().saturating_add(peer.window.into()));
         connection.qp.cq.wakes(token);
@@ -259,6 +260,9 @@ impl RcLane {
 
     #[inline(never)]
     fn recv_idly(&mut self) -> Result<Option<Frame>> {
+        if self.idle_polls.is_multiple_of(LOOK_PERIOD << 10) {
+            self.station.sweep();
+        }
         self.tend();
         match (self.next_frame(), &self.failure) {
             (None, Some(why)) => Err(why.clone()),

@@ -184,6 +184,15 @@ impl Offload {
     }
 }
 
+impl Drop for Open {
+    /// Both fields hold the queue pair, and each holds memory that it may be using.
+    fn drop(&mut self) {
+        if !self.queue.is_empty() && !self.queue.qp.device.lineage.is_inherited() {
+            _ = self.queue.qp.reset();
+        }
+    }
+}
+
 impl Open {
     /// Takes staging slots in a row for `len` bytes, and gives the first.
     fn stage(&mut self, len: usize) -> Option<usize> {

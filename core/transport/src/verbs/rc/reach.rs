@@ -6,7 +6,6 @@
 use super::{DEPTH, HEADER_ACCESS};
 use crate::verbs::MAX_MTU;
 use crate::verbs::depot::Depot;
-use crate::verbs::domain::Domain;
 use crate::verbs::end::completion;
 use crate::verbs::memory::Arena;
 use crate::verbs::post::{Action, Far, Work};
@@ -46,9 +45,12 @@ impl Reach {
         } else {
             (BULK_DEPTH, MAX_MTU / SLOT_BYTES)
         };
-        let cq = Cq::new(device, Some(depot.channel(device)?), depth)?;
+        let qp = depot.queue_pair(|| {
+            let cq = Cq::new(device, Some(depot.channel(device)?), depth)?;
+            Qp::new(cq, depth, Intake::Nothing, depot.domain.values.rdma_posting)
+        })?;
         Ok(Self {
-            qp: Arc::new(Qp::new(cq, depth, Intake::Nothing, depot.domain.values.rdma_posting)?),
+            qp,
             staging: Arena::new(&depot.domain, device, slots, SLOT_BYTES, 0)?,
             word: Far::default(),
             has_atomics: false,
@@ -89,19 +91,21 @@ impl Reach {
 
 /// The serving end, which only its device works on.
 pub struct Responder {
-    qp: Qp,
+    qp: Arc<Qp>,
     word: Arena,
 }
 
 impl Responder {
-    pub fn new(domain: &Domain, rail: &Rail, peer: Card) -> Result<Self> {
-        let device = &rail.site.port.device;
+    pub fn new(depot: &Depot, rail: &Rail, peer: Card) -> Result<Self> {
+        let (domain, device) = (&depot.domain, &rail.site.port.device);
         let has_atomics = device.attr.atomic_cap != sys::IBV_ATOMIC_NONE;
         let atomics = if has_atomics { sys::IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
         let word = Arena::new(domain, device, 1, MAX_MTU, sys::IBV_ACCESS_REMOTE_READ | atomics)?;
         // SAFETY: the slot is aligned, and no peer has its key yet.
         unsafe { word.slot(0).cast::<u64>().write(if has_atomics { PATTERN } else { 0 }) };
-        let qp = Qp::new(Cq::new(device, None, 2)?, 1, Intake::Nothing, Posting::Classic)?;
+        let qp = depot.queue_pair(|| {
+            Qp::new(Cq::new(device, None, 2)?, 1, Intake::Nothing, Posting::Classic)
+        })?;
         qp.connect(rail, peer, HEADER_ACCESS | atomics, &domain.values)?;
         Ok(Self { qp, word })
     }

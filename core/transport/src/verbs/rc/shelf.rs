@@ -42,7 +42,7 @@ pub struct Shelf {
 
 #[derive(Default)]
 pub(super) struct Roster {
-    /// The numbers of the queue pairs whose connections are open.
+    /// The numbers of the queue pairs whose frames are kept.
     pub open: HashSet<u64>,
     /// Those that were halted, and when. Destroying one would take its last completions out of the
     /// shared queue, and their buffers would be lost.
@@ -110,15 +110,22 @@ impl Connection {
         let device = &rail.site.port.device;
         let shelf = depot.shelf(device)?;
         lock(&shelf.roster).bury(clock::now().saturating_sub(NEGLECT_NS));
-        let cq = Cq::new(device, Some(shelf.channel.clone()), DEPTH)?;
-        let intake = Intake::Shared(shelf.cq.clone(), shelf.srq.clone());
-        let qp = Qp::new(cq, DEPTH, intake, depot.domain.values.rdma_posting)?;
+        let qp = depot.queue_pair(|| {
+            let cq = Cq::new(device, Some(shelf.channel.clone()), DEPTH)?;
+            let intake = Intake::Shared(shelf.cq.clone(), shelf.srq.clone());
+            Qp::new(cq, DEPTH, intake, depot.domain.values.rdma_posting)
+        })?;
         // Otherwise peers that are stopped, and hold every send buffer, could hold up all others.
         if qp.max_inline < HEAD_BYTES + WHOLE_FRAME {
             return Err(error!(Unsupported, "{} has no inline sends of 56 bytes", device.name));
         }
-        lock(&shelf.roster).open.insert(qp.number.into());
-        Ok(Self { qp: Arc::new(qp), shelf, is_moving: false, _counted: depot.census.clone() })
+        Ok(Self { qp, shelf, is_moving: false, _counted: depot.census.clone() })
+    }
+
+    /// Has its frames kept from now on. Those of a client that nobody has accepted are dropped, or
+    /// strangers could take every buffer.
+    pub fn expect_frames(&self) {
+        lock(&self.shelf.roster).open.insert(self.qp.number.into());
     }
 
     pub fn card(&self) -> Card {

@@ -209,7 +209,7 @@ impl Station {
     }
 
     /// Now and then, clears away what ended connections have left.
-    fn sweep(&self) {
+    pub fn sweep(&self) {
         let now = clock::coarse();
         if now < self.next_sweep.get() {
             return;
