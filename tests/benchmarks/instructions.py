@@ -72,7 +72,7 @@ def measure(program: str, settings: dict[str, str], profile: bool) -> Cost:
     if profile:
         print(program, settings, *(by_function(it, dumps[it]) for it in sorted(dumps)), flush=True)
     if program == "ucp":
-        is_plait = any("libucp.so" in it and "plait_" in it for it in texts)
+        is_plait = any("plait_transport" in it for it in texts)
         if "by rc_verbs/rxe0:1" not in output or is_plait != ("LD_PRELOAD" in settings):
             sys.exit(f"the wrong library or transport ran with {settings}:\n{output}")
     early = int(re.findall(r"early polls: (\d+)", output)[0])
