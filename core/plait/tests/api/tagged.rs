@@ -125,9 +125,10 @@ fn a_short_buffer_is_filled_and_not_overrun() {
 #[test]
 fn a_completed_send_arrives_with_no_further_call() {
     between_two(|p, _, _| {
-        let sends: Vec<_> = (0..200).map(|tag| p.send(tag, noise(16, tag as usize))).collect();
+        // As many as every lane takes while its receiver makes no call.
+        let sends: Vec<_> = (0..60).map(|tag| p.send(tag, noise(16, tag as usize))).collect();
         sends.into_iter().for_each(|send| _ = p.a().wait(send).ok().unwrap());
-        for tag in 0..200 {
+        for tag in 0..60 {
             let receive = p.recv(Filter::ANY, 16);
             let got = p.b().wait_timeout(receive, LIMIT).ok().unwrap();
             assert_eq!((got.tag(), got.data()), (tag, Some(noise(16, tag as usize))));

@@ -122,7 +122,7 @@ fn a_returned_message_outlives_its_senders_close() {
 #[test]
 fn receives_with_mixed_filters_match_as_if_the_dropped_had_never_been() {
     for_pairs(ALL, &[], |a, b| {
-        for seed in 0..60 {
+        for seed in 0..fewer(60) {
             let mut dice = Dice(seed);
             let (mut messages, mut receives) = (Vec::new(), VecDeque::new());
             for number in 0..60 {

@@ -24,6 +24,16 @@ pub const ALL: &[&str] = &["self", "shm", "tcp"];
 
 pub type Overrides = &'static [(&'static str, &'static str)];
 
+/// Whether the tests run in the Soft-RoCE guest.
+fn is_on_rdma() -> bool {
+    std::env::var_os("PLAIT_TEST_RDMA").is_some()
+}
+
+/// A number of rounds, or fewer where the device is emulated.
+pub fn fewer(rounds: u64) -> u64 {
+    if is_on_rdma() { rounds.div_ceil(10) } else { rounds }
+}
+
 /// A seeded source of choices.
 pub struct Dice(pub u64);
 
@@ -113,7 +123,7 @@ pub fn pair(transport: &str, overrides: Overrides) -> (Connection, Connection) {
 /// Runs a test for each transport on a thread of that name, so that a hang fails it. In the
 /// Soft-RoCE guest, what would run over TCP runs over RDMA instead.
 pub fn over(transports: &[&'static str], test: impl Fn(&'static str) + Copy + Send + 'static) {
-    let is_on_rdma = std::env::var_os("PLAIT_TEST_RDMA").is_some() && transports.contains(&"tcp");
+    let is_on_rdma = is_on_rdma() && transports.contains(&"tcp");
     for &transport in if is_on_rdma { &["rc", "ud"] } else { transports } {
         let (done, outcome) = mpsc::channel();
         let body = move || {

@@ -46,9 +46,10 @@ fn awaiting_needs_no_setting_up_in_tasks_or_in_block_on() {
                     runtime.spawn(async move { echo(listener.accept().await.unwrap()).await });
                 runtime.block_on(async {
                     let end = client.connect(addr).await.unwrap();
-                    ping(end.clone(), 0, 1000).await;
-                    let tasks: Vec<_> =
-                        (0..50).map(|tag| tokio::spawn(ping(end.clone(), tag, 20))).collect();
+                    ping(end.clone(), 0, fewer(1000) as usize).await;
+                    let tasks: Vec<_> = (0..fewer(50))
+                        .map(|tag| tokio::spawn(ping(end.clone(), tag, 20)))
+                        .collect();
                     for task in tasks {
                         task.await.unwrap();
                     }
