@@ -1,4 +1,5 @@
-//! A lane of any transport, with shared memory's small frames and `rc`'s short sends inlined into the caller.
+//! A lane of any transport, with shared memory's small frames and `rc`'s short sends inlined into
+//! the caller.
 
 use crate::shm::{ShmLane, ShortRoom};
 use crate::verbs::{InlineRoom, RcLane};

@@ -4,11 +4,12 @@
 //! copied, and the device carries it with no further call.
 
 use super::bulk::Bulk;
+use super::inbox::{Arrival, Inbox};
 use super::offload::Offload;
 use super::queue::SendQueue;
 use super::shelf::Connection;
 use super::shutting::Stage;
-use super::station::{Inbox, Station};
+use super::station::Station;
 use super::{DEPTH, HEAD_BYTES, MAX_BODY};
 use crate::verbs::RC;
 use crate::verbs::post::{Action, Work};
@@ -41,8 +42,6 @@ pub struct RcLane {
     pub(super) inbox: Rc<Inbox>,
     /// A shorter body goes inline at once. Zero while none may.
     pub(super) inline_below: usize,
-    /// The receive buffers that the engine may be reading.
-    pub(super) lent: Vec<u32>,
     /// Credits that the peer has yet to get back, and how many are worth a message of their own.
     owed: u32,
     owed_limit: u32,
@@ -78,7 +77,6 @@ impl RcLane {
         let mut lane = Self {
             queue: SendQueue::new(connection.qp.clone(), DEPTH),
             inline_below: 0,
-            lent: Vec::new(),
             owed: 0,
             owed_limit: (station.shelf.window as u32 / 2).max(1),
             send_slots: 0,
@@ -249,17 +247,22 @@ impl RcLane {
 
     #[inline(always)]
     fn next_frame(&mut self) -> Option<Frame> {
-        let (slot, len) = self.inbox.frames.borrow_mut().pop_front()?;
-        self.lent.push(slot);
+        let Arrival { slot, len } = self.inbox.read()?;
         let addr = self.station.shelf.inbound.slot(slot as usize);
         // SAFETY: the buffer is aligned, holds at least a head, and is ours until it is released.
         let [first, second] = unsafe { addr.cast::<[u64; 2]>().read() };
-        let body = Bytes { addr, len: len as usize }.skip(HEAD_BYTES);
+        let body =
+            Bytes { addr: addr.wrapping_add(HEAD_BYTES), len: usize::from(len) - HEAD_BYTES };
         Some(Frame::whole(Head(u64::from_le(first), u64::from_le(second)), body))
     }
 
     #[inline(never)]
-    fn recv_idly(&mut self) -> Result<Option<Frame>> {
+    fn recv_otherwise(&mut self) -> Result<Option<Frame>> {
+        if self.offload.is_busy
+            && let Some(frame) = self.next_outcome().or_else(|| self.next_frame())
+        {
+            return Ok(Some(frame));
+        }
         if self.idle_polls.is_multiple_of(LOOK_PERIOD << 10) {
             self.station.sweep();
         }
@@ -270,7 +273,6 @@ impl RcLane {
         }
     }
 
-    #[inline(never)]
     fn next_outcome(&mut self) -> Option<Frame> {
         if let Err(why) = self.offload.tend() {
             self.fail(why);
@@ -324,26 +326,24 @@ impl Lane for RcLane {
 
     #[inline]
     fn recv(&mut self) -> Result<Option<Frame>> {
-        if self.offload.is_busy
-            && let Some(outcome) = self.next_outcome()
+        if !self.offload.is_busy
+            && let Some(frame) = self.next_frame()
         {
-            return Ok(Some(outcome));
-        }
-        if let Some(frame) = self.next_frame() {
             return Ok(Some(frame));
         }
         self.idle_polls = self.idle_polls.wrapping_add(1);
-        let is_due = self.inline_below == 0
+        let is_due = self.offload.is_busy
+            || self.inline_below == 0
             || self.queue.has_debts()
             || self.owed >= self.owed_limit
             || self.inbox.has_fault.get()
             || self.idle_polls.is_multiple_of(LOOK_PERIOD);
-        if is_due { self.recv_idly() } else { Ok(None) }
+        if is_due { self.recv_otherwise() } else { Ok(None) }
     }
 
     #[inline]
     fn release(&mut self) {
-        while let Some(slot) = self.lent.pop() {
+        while let Some(slot) = self.inbox.release() {
             self.station.give_back(slot);
             self.owed += 1;
         }
@@ -357,7 +357,7 @@ impl Lane for RcLane {
             self.bulk.arm();
             self.tend();
             let has_outcome = self.offload.park();
-            if has_outcome || self.failure.is_some() || !self.inbox.frames.borrow().is_empty() {
+            if has_outcome || self.failure.is_some() || self.inbox.has_unread() {
                 return false;
             }
         }

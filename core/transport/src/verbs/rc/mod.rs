@@ -1,6 +1,7 @@
 //! The `rc` transport: frames and direct copies over a reliable queue pair.
 
 mod bulk;
+mod inbox;
 mod lane;
 mod offload;
 mod queue;

@@ -119,7 +119,6 @@ impl Drop for RcLane {
         while !self.wind_down() {
             std::thread::sleep(Duration::from_micros(100));
         }
-        self.lent.drain(..).for_each(|slot| self.station.give_back(slot));
         self.station.forget(self.connection.qp.number.into());
     }
 }

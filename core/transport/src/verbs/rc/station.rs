@@ -1,5 +1,6 @@
 //! The worker's side of a shelf: it sorts arrivals by connection, and hands out buffers.
 
+use super::inbox::{Arrival, Inbox};
 use super::shelf::Shelf;
 use super::{HEAD_BYTES, MAX_BODY};
 use crate::verbs::queues::{BATCH, completions};
@@ -8,7 +9,6 @@ use plait_base::clock::{self, Nanos};
 use plait_base::{Error, error, lock};
 use rdma_core_sys as sys;
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -18,19 +18,6 @@ const SETTLING_NS: Nanos = 1_000_000_000;
 /// No queue pair has this number, since theirs have 24 bits.
 const NOBODY: u32 = u32::MAX;
 
-/// What has come for one connection.
-#[derive(Default)]
-pub struct Inbox {
-    /// The slot and the length of each frame.
-    pub frames: RefCell<VecDeque<(u32, u32)>>,
-    /// How many more frames the peer has room for.
-    pub credits: Cell<u32>,
-    /// The token of its lane while that is parked, or zero.
-    pub parked: Cell<u64>,
-    pub fault: RefCell<Option<Error>>,
-    pub has_fault: Cell<bool>,
-}
-
 pub struct Station {
     pub shelf: Arc<Shelf>,
     /// By the number of the queue pair. Frames may come before a connection has its lane.
@@ -38,8 +25,10 @@ pub struct Station {
     /// The one that got the last arrival, and will most likely get the next.
     recent: RefCell<(u32, Rc<Inbox>)>,
     /// Receive buffers that wait to be posted together.
-    spent: RefCell<Vec<u32>>,
+    spent: [Cell<u32>; BATCH],
+    spent_count: Cell<usize>,
     restock_at: usize,
+    window: usize,
     /// Send buffers that are not in use.
     free: RefCell<Vec<u32>>,
     stirred: RefCell<Vec<u64>>,
@@ -52,7 +41,9 @@ impl Station {
         Self {
             inboxes: RefCell::default(),
             recent: RefCell::new((NOBODY, Rc::default())),
-            spent: RefCell::default(),
+            spent: Default::default(),
+            spent_count: 0.into(),
+            window: shelf.window,
             restock_at: BATCH.min(shelf.window),
             free: RefCell::new((0..shelf.outbound.slots as u32).rev().collect()),
             stirred: RefCell::default(),
@@ -97,11 +88,10 @@ impl Station {
             let is_sound = arrival.status == sys::IBV_WC_SUCCESS
                 && arrival.opcode == sys::IBV_WC_RECV
                 && arrival.wc_flags & sys::IBV_WC_WITH_IMM != 0;
-            let mut frames = inbox.frames.borrow_mut();
             let is_frame =
                 (HEAD_BYTES..=HEAD_BYTES + MAX_BODY).contains(&(arrival.byte_len as usize));
-            if is_sound && is_frame && frames.len() < self.shelf.window {
-                frames.push_back((slot, arrival.byte_len));
+            if is_sound && is_frame && inbox.held() < self.window {
+                inbox.push(Arrival { slot: slot as u16, len: arrival.byte_len as u16 });
             } else {
                 self.give_back(slot);
                 if !is_sound || arrival.byte_len != 0 {
@@ -183,29 +173,28 @@ impl Station {
     /// Takes back a receive buffer that nothing refers to any more.
     #[inline(always)]
     pub fn give_back(&self, slot: u32) {
-        let mut spent = self.spent.borrow_mut();
-        spent.push(slot);
-        if spent.len() >= self.restock_at {
-            self.restock(&mut spent);
+        let count = self.spent_count.get();
+        self.spent[count % BATCH].set(slot);
+        self.spent_count.set(count + 1);
+        if count + 1 == self.restock_at {
+            self.restock();
         }
     }
 
     #[inline(never)]
-    fn restock(&self, spent: &mut Vec<u32>) {
+    fn restock(&self) {
+        let spent = self.spent.each_ref().map(Cell::get);
         // SAFETY: each was given back.
-        if let Err(why) = unsafe { self.shelf.restock(spent) } {
+        if let Err(why) = unsafe { self.shelf.restock(&spent[..self.spent_count.take()]) } {
             self.fail_all(&why);
         }
-        spent.clear();
     }
 
     /// Gives back the buffers of a connection that has ended.
     pub fn forget(&self, number: u64) {
         self.recent.borrow_mut().0 = NOBODY;
         let inbox = self.inboxes.borrow_mut().remove(&number);
-        for (slot, _) in inbox.map(|it| it.frames.take()).unwrap_or_default() {
-            self.give_back(slot);
-        }
+        inbox.iter().flat_map(|it| it.release_all()).for_each(|slot| self.give_back(slot));
     }
 
     /// Now and then, clears away what ended connections have left.
