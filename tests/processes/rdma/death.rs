@@ -154,3 +154,20 @@ fn a_port_that_stays_down_ends_an_idle_connection() {
     });
     guest::run(&near.set("rdma_timeout", "100ms"));
 }
+
+/// A first get on `rc`, and silence on `ud`, each leave a message unacknowledged on the socket.
+#[test]
+fn a_silent_host_is_reported_while_its_socket_has_output() {
+    for mode in [CLASSIC, UD] {
+        let near = near(mode, || {
+            let (mut party, peer) = pair();
+            let key = peer.region(&mut party, 8);
+            guest::lose(0, 100);
+            guest::silence_sockets();
+            let get = party.get(peer.endpoint, &key, 0, vec![0; 8]);
+            assert_lost(&mut party, &peer, [get]);
+            peer.order(&mut party, "lost");
+        });
+        guest::run(&near.set("keepalive_timeout", "3s").set("rdma_timeout", "1 min"));
+    }
+}

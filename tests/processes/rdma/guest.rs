@@ -55,6 +55,9 @@ impl Drop for Mender {
 /// Ends every fault.
 pub fn mend() {
     let queues = iproute("tc qdisc show");
+    if queues.lines().any(|it| it.contains("netem") && it.contains("dev lo ")) {
+        iproute("tc qdisc del dev lo root");
+    }
     let mut was_faulty = false;
     for n in 0..4 {
         if queues.lines().any(|it| it.contains("netem") && it.contains(&format!("dev veth{n} "))) {
@@ -83,6 +86,11 @@ pub fn lose(cable: usize, percent: u32) {
     for n in [2 * cable, 2 * cable + 1] {
         iproute(&format!("tc qdisc replace dev veth{n} root netem limit 100000 loss {percent}%"));
     }
+}
+
+/// Makes every packet of TCP vanish.
+pub fn silence_sockets() {
+    iproute("tc qdisc replace dev lo root netem loss 100%");
 }
 
 /// How many of a device's packets have vanished since [`lose`].

@@ -73,3 +73,75 @@ fn with_no_room_and_no_other_transport_it_fails_and_says_why() {
         }));
     }
 }
+
+/// Sends new buffers of 1 MiB, whose pins are then idle, and gives them back.
+fn send_and_keep(party: &mut Party, peer: &mut Peer, count: u64) -> Vec<plait::Buffer> {
+    let send = |index| {
+        peer.process.say(format!("receive Tagged {index} 1 {READ}"));
+        let sent =
+            party.complete(|it| it.tag_send(peer.endpoint, index, sample(index, READ).to_vec()));
+        peer.expect(party, "ok");
+        sent.ok().unwrap().into_buffer()
+    };
+    (0..count).map(send).collect()
+}
+
+#[test]
+fn idle_pins_make_way_for_a_region() {
+    guest::run(&limited(CLASSIC, [8 << 20, 0], || {
+        let (mut party, process) = start();
+        let mut peer = Peer::welcome(&mut party, process);
+        let _kept = send_and_keep(&mut party, &mut peer, 6);
+        assert!(os::memory("VmPin") > 6 << 20, "the pins were not kept");
+        let region = party.context.register(vec![0; LARGE], plait::Rights::ALL).unwrap();
+        assert!(region.key().as_bytes().len() > 48, "the key names no device");
+        peer.part(&mut party);
+    }));
+}
+
+#[test]
+fn memory_that_is_freed_is_unpinned_with_no_further_call() {
+    guest::run(&near(EXTENDED, || {
+        // SAFETY: it only makes the allocator map and unmap such buffers one by one.
+        unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 19) };
+        let (mut party, mut peer) = pair();
+        let before = os::memory("VmPin");
+        for _ in 0..2 {
+            let kept = send_and_keep(&mut party, &mut peer, 2);
+            assert!(os::memory("VmPin") >= before + 2 * READ, "the pins were not kept");
+            drop(kept);
+            until(|| os::memory("VmPin") == before);
+            // Discarded addresses are not kept again at once.
+            std::thread::sleep(std::time::Duration::from_millis(300));
+        }
+        peer.part(&mut party);
+    }));
+}
+
+/// Under this limit a worker has 31 buffers for datagrams, and each peer may fill 7.
+#[test]
+fn a_busy_worker_whose_buffers_are_full_is_still_reached_by_ud() {
+    const PEERS: u64 = 8;
+    let busy = limited(UD, [1 << 20, 0], || {
+        let dialler = on_far_side(|| {
+            let (mut party, contact) = (Party::new(), hear());
+            for peer in 0..PEERS {
+                let to = party.dial(&contact);
+                party.succeed(|it| it.flush(to));
+                (7 * peer..7 * peer + 7)
+                    .for_each(|tag| party.succeed(|it| it.tag_send(to, tag, "hi")));
+            }
+            say("sent");
+            serve(&mut party, std::io::stdin());
+        });
+        let dialler = dialler.start();
+        limit_locked_memory(param("memlock"));
+        let mut party = Party::new();
+        dialler.say(party.contact());
+        dialler.expect("sent");
+        (0..7 * PEERS).for_each(|tag| party.succeed(|it| it.tag_recv(tag, vec![0; 2])));
+        dialler.say("done");
+        dialler.finish();
+    });
+    guest::run(&busy.with("contact", "address"));
+}

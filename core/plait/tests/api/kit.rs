@@ -128,12 +128,12 @@ const fn rdma(
 const CLASSIC: (&str, &str) = ("rdma_posting", "classic");
 const EXTENDED: (&str, &str) = ("rdma_posting", "extended");
 
-/// Each device of `tests/tools/rdma-vm` has each back end and datagrams. The second and third ways
-/// have two rails.
-const RDMA_WAYS: [Way; 5] = [
+/// Each device of `tests/tools/rdma-vm` has each back end and datagrams. The second way has two rails.
+const RDMA_WAYS: [Way; 6] = [
     rdma("rc", ["rxe0", "rxe1"], true, &[CLASSIC, ("rdma_atomics", "on")]),
     rdma("rc", ["rxe1,rxe3", "rxe0,rxe2"], false, &[EXTENDED, ("rdma_atomics", "on")]),
     rdma("rc", ["rxe3", "rxe2"], false, &[CLASSIC]),
+    rdma("rc", ["rxe2", "rxe3"], true, &[EXTENDED]),
     rdma("ud", ["rxe0", "rxe1"], false, &[CLASSIC]),
     rdma("ud", ["rxe3", "rxe2"], true, &[EXTENDED]),
 ];

@@ -7,10 +7,13 @@ use super::message::Message;
 use super::stream::{Stream, out_of_turn, send};
 use super::{devices, socket};
 use crate::service::timeout;
-use crate::verbs::{End, Kind, Match, Matchmaker, Offer, Proposal, Rail, Role, Setup, Site};
+use crate::verbs::{
+    End, Kind, Match, Matchmaker, Offer, Proposal, Rail, Role, Setup, Silences, Site,
+};
 use plait_base::{Error, ErrorKind, Result, clock, error};
 use std::future::pending;
 use std::net::IpAddr;
+use std::time::Instant;
 
 /// How many pairs of ports are tried.
 const TRIES: usize = 3;
@@ -133,13 +136,13 @@ impl Search<'_> {
         };
         let mut rails: Vec<_> = matches.iter().map(rail).collect();
         let port = rails[0].site.port.name.clone();
-        let pair = [&self.sites[matches[0].0].place, &self.offer.places[matches[0].1]];
+        let way = Silences::way(kind.name(), [&rails[0].site.place, &rails[0].peer]);
         let silences = &self.local.depot.domain.silences;
         let silent = |why: &dyn std::fmt::Display| {
-            silences.note(pair, clock::now());
+            silences.note(way, clock::now());
             error!(TimedOut, "nothing gets through {port}: {why}")
         };
-        if self.fall_back && silences.contains(pair, clock::now()) {
+        if self.fall_back && silences.contains(way, clock::now()) {
             return Ok(Err(error!(TimedOut, "nothing got through {port} a moment ago")));
         }
         let limit = self.local.values.handshake_timeout / if self.fall_back { 8 } else { 4 };
@@ -152,8 +155,11 @@ impl Search<'_> {
         };
         let rails = matches.iter().map(|&(ours, theirs)| (theirs as u8, self.sites[ours].place));
         let proposal = Proposal { kind, card: end.card(), rails: rails.collect() };
+        let asked = Instant::now();
         let connected = match exchange(self.stream, Setup::Propose(proposal)).await? {
             Setup::Answer(Ok(card)) => end.connect(card).map_err(|why| Side::Dialling.failed(why)),
+            // It has waited in vain for a route to us.
+            Setup::Answer(Err(why)) if asked.elapsed() >= limit / 2 => Err(silent(&why)),
             Setup::Answer(Err(why)) => Err(error!(Unreachable, "{why}")),
             _ => return Err(out_of_turn().into()),
         };
@@ -161,7 +167,10 @@ impl Search<'_> {
             return Ok(Err(why));
         }
         Ok(match timeout(clock::nanos(limit), end.probe()).await {
-            Some(Ok(())) => Ok(end),
+            Some(Ok(())) => {
+                silences.forget(way);
+                Ok(end)
+            }
             Some(Err(why)) => Err(silent(&why)),
             None => Err(silent(&format_args!("no answer came in {limit:?}"))),
         })

@@ -61,8 +61,10 @@ impl End {
             Kind::Rc => Side::Rc(rc::Connection::new(depot, &rails[0])?),
             Kind::Ud => Side::Ud(ud::Connection::new(depot, &rails[0])?),
         };
-        if let (Side::Rc(connection), Role::Client | Role::Peer) = (&side, role) {
-            connection.expect_frames();
+        match &side {
+            _ if role == Role::Server => {}
+            Side::Rc(connection) => connection.expect_frames(),
+            Side::Ud(connection) => connection.expect_frames(),
         }
         Ok(Self { depot: depot.clone(), rails, side, peer: Card::default(), role })
     }

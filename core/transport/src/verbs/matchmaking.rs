@@ -75,23 +75,37 @@ impl Matchmaker<'_> {
     }
 }
 
-/// The pairs between which nothing got through lately, so that not every connection waits for them.
+/// The ways by which nothing got through lately, so that not every connection waits for them.
 #[derive(Default)]
-pub struct Silences(Mutex<HashMap<[Spot; 2], Nanos>>);
+pub struct Silences(Mutex<HashMap<Way, (u32, Nanos)>>);
 
-type Spot = ([u8; 16], u16);
+/// A transport, and the GID and LID of each end.
+pub type Way = (&'static str, [([u8; 16], u16); 2]);
 
 impl Silences {
     const MEMORY_NS: Nanos = 60_000_000_000;
+    /// One silence may be that of a process which has died or stalled.
+    const IN_A_ROW: u32 = 2;
 
-    pub fn note(&self, pair: [&Place; 2], now: Nanos) {
-        let mut all = lock(&self.0);
-        all.retain(|_, until| *until > now);
-        all.insert(pair.map(|it| (it.gid, it.lid)), now + Self::MEMORY_NS);
+    pub fn way(transport: &'static str, ends: [&Place; 2]) -> Way {
+        (transport, ends.map(|it| (it.gid, it.lid)))
     }
 
-    pub fn contains(&self, pair: [&Place; 2], now: Nanos) -> bool {
-        lock(&self.0).get(&pair.map(|it| (it.gid, it.lid))).is_some_and(|&until| until > now)
+    pub fn note(&self, way: Way, now: Nanos) {
+        let mut all = lock(&self.0);
+        all.retain(|_, (_, until)| *until > now);
+        let (count, until) = all.entry(way).or_default();
+        (*count, *until) = (count.saturating_add(1), now + Self::MEMORY_NS);
+    }
+
+    pub fn forget(&self, way: Way) {
+        lock(&self.0).remove(&way);
+    }
+
+    pub fn contains(&self, way: Way, now: Nanos) -> bool {
+        lock(&self.0)
+            .get(&way)
+            .is_some_and(|&(count, until)| count >= Self::IN_A_ROW && until > now)
     }
 }
 
@@ -147,12 +161,17 @@ mod tests {
     }
 
     #[test]
-    fn a_silence_is_remembered_for_one_pair_and_a_while() {
-        let (silences, [ours, theirs, other]) =
-            (Silences::default(), [1, 2, 3].map(|it| roce(1, 1, it)));
-        silences.note([&ours, &theirs], 5);
-        assert!(silences.contains([&ours, &theirs], 6) && !silences.contains([&ours, &other], 6));
-        assert!(!silences.contains([&ours, &theirs], 5 + Silences::MEMORY_NS));
+    fn a_way_is_passed_over_for_a_while_after_two_silences_in_a_row() {
+        let [way, other] =
+            [2, 3].map(|host| Silences::way("rc", [&roce(1, 1, 1), &roce(2, 1, host)]));
+        let silences = Silences::default();
+        silences.note(way, 4);
+        silences.forget(way);
+        silences.note(way, 4);
+        assert!(!silences.contains(way, 4));
+        silences.note(way, 5);
+        assert!(silences.contains(way, 6) && !silences.contains(other, 6));
+        assert!(!silences.contains(way, 5 + Silences::MEMORY_NS));
     }
 
     #[test]

@@ -36,7 +36,7 @@ pub(crate) use depot::Depot;
 pub use domain::{Domain, Export};
 pub(crate) use end::{End, Parts, Role};
 pub(crate) use fabric::Fabric;
-pub(crate) use matchmaking::{Match, Matchmaker};
+pub(crate) use matchmaking::{Match, Matchmaker, Silences};
 pub use port::{Gid, GidKind};
 pub(crate) use rc::{InlineRoom, RcLane};
 pub(crate) use site::{Rail, Site};

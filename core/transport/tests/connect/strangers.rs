@@ -69,7 +69,7 @@ fn handshakes_under_way_are_not_evicted() {
     let mut slow = connect(addr, &hello([1, 1]));
     assert_eq!(receive(&mut slow).0, 2);
     assert_error(dial(&mut port(&[]), addr).unwrap_err(), ErrorKind::Limit, &["max_handshakes"]);
-    slow.write_all(&message([1, 1], 4, b"\0\0")).unwrap();
+    slow.write_all(&message([1, 1], 4, b"\0\0\x01")).unwrap();
     assert_eq!(receive(&mut slow).0, 6);
 }
 
@@ -78,7 +78,7 @@ fn a_newer_client_is_served_and_no_byte_past_its_handshake_is_read() {
     let (mut server, addr) = server(&[]);
     let mut stream = connect(addr, &hello([1, 9]));
     assert_eq!(receive(&mut stream).0, 2);
-    let mut longest = b"\x03\0far".to_vec();
+    let mut longest = b"\x03\0far\x01".to_vec();
     longest.resize(4096 - 25, 0);
     stream.write_all(&[message([1, 9], 4, &longest), b"more".into()].concat()).unwrap();
     assert_eq!(receive(&mut stream).0, 6);

@@ -35,8 +35,12 @@ impl RcLane {
             match self.stage {
                 Stage::Open => self.begin_draining(now),
                 Stage::Draining(until) => {
+                    let was_posting = self.is_posting();
                     self.woken();
-                    if self.queue.is_empty() || self.failure.is_some() || now >= until {
+                    if now >= until && !was_posting && self.is_posting() {
+                        // The peer had turned to this end, and only our program was late.
+                        self.stage = Stage::Draining(now + LINGER_NS);
+                    } else if self.queue.is_empty() || self.failure.is_some() || now >= until {
                         self.halt(now);
                         continue;
                     }

@@ -153,11 +153,9 @@ impl<T> Flow<T> {
         self.bare.shrink_to(HEADER_BYTES);
     }
 
-    /// Asks for an answer, with a datagram of at least `len` bytes. After a loss it is as long as the
-    /// frame, so that a way which drops only long ones falls silent too.
+    /// Asks for an answer, with a datagram of at least `len` bytes.
     pub fn ask(&mut self, len: usize) {
-        let lost = self.kept.front().filter(|it| it.was_lost);
-        self.question = Some(len.max(lost.map_or(HEADER_BYTES, |it| it.bytes.len())));
+        self.question = Some(len);
     }
 
     /// Whether there may be a datagram to send.
@@ -176,7 +174,10 @@ impl<T> Flow<T> {
         }
         self.unasked += usize::from(due.is_some());
         let question = self.question.take();
-        let len = question.filter(|_| due.is_none()).unwrap_or(HEADER_BYTES);
+        // While a frame is missing, bare datagrams are as long, so that a way which drops only long
+        // ones falls silent too.
+        let lost = self.kept.front().filter(|it| it.was_lost).map(|it| it.bytes.len());
+        let len = question.max(lost).filter(|_| due.is_none()).unwrap_or(0).max(HEADER_BYTES);
         let asks = question.is_some()
             || due.is_some_and(|at| self.kept[at].was_lost || !self.has_room())
             || self.unasked * 4 >= self.flight;

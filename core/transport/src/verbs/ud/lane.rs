@@ -96,6 +96,10 @@ impl Connection {
         self.handle.clone()
     }
 
+    pub fn expect_frames(&self) {
+        self.handle.with(|line| line.expects_frames = true);
+    }
+
     pub fn card(&self) -> Card {
         Card { window: self.station.window, flow: self.handle.name, ..self.station.qp.card() }
     }
@@ -132,6 +136,7 @@ pub struct UdLane {
 
 impl UdLane {
     pub fn new(connection: Connection, leash: Leash, token: u64) -> Self {
+        connection.expect_frames();
         Self { connection, leash, token, lent: Vec::new(), linger: None }
     }
 

@@ -28,6 +28,8 @@ pub struct Line {
     pub way: Ah,
     /// The peer's queue pair, once it is known.
     pub peer: Option<u32>,
+    /// Until then frames are dropped, or clients that nobody has accepted could take every buffer.
+    pub expects_frames: bool,
     /// The token of its lane while that is parked, or zero.
     pub parked: u64,
     /// The lane has refused a frame, and taken none since.
@@ -48,6 +50,7 @@ impl Line {
             flow: Flow::new(window),
             way,
             peer: None,
+            expects_frames: false,
             parked: 0,
             is_blocked: false,
             failure: None,
@@ -194,6 +197,7 @@ impl Switchboard {
         let is_from =
             |line: &&mut Line| line.peer == Some(arrival.src_qp) && line.failure.is_none();
         if let Some(line) = self.lines.get_mut(&header.flow).filter(is_from) {
+            let stock = if line.expects_frames { stock } else { Stock::Reserve };
             line.failure = match len - HEADER_BYTES {
                 1..HEAD_BYTES => Some(error!(Protocol, "the peer sent a frame with half a head")),
                 _ => line.flow.hear(&header, &mut frame, stock).err(),
