@@ -14,3 +14,4 @@ mod pairing;
 mod sleep;
 mod streams;
 mod tagged;
+mod ways;
