@@ -13,7 +13,7 @@ use std::process::ExitCode;
 type Error = Box<dyn std::error::Error + Send + Sync>;
 type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Fast messages between processes, over shared memory and TCP.
+/// Fast messages between processes, over shared memory, RDMA and TCP.
 #[derive(Parser)]
 #[command(name = "plait", version)]
 enum Command {

@@ -77,7 +77,8 @@ impl Context {
     }
 
     /// Makes a region of the program's own memory: a contiguous buffer, which the region keeps. The
-    /// workers of this context serve it while they make progress.
+    /// workers of this context serve it while they make progress. Where `rc` can be used it is pinned,
+    /// and RDMA devices serve it too.
     ///
     /// A buffer that is only for sending, such as a read-only file mapping from
     /// [`Buffer::from_raw`], can have no rights but [`Rights::READ`].

@@ -1,4 +1,4 @@
-//! Fast messages between processes, over shared memory and TCP.
+//! Fast messages between processes, over shared memory, RDMA and TCP.
 //!
 //! A [`Context`] makes [`Worker`]s. A worker connects [`Endpoint`]s, by a listener's socket address
 //! or by another worker's [`Address`], and carries tagged messages, active messages and byte

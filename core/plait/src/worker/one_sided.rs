@@ -9,7 +9,8 @@ use std::ptr::NonNull;
 ///
 /// These reach a peer's [`Region`](crate::Region) by its key, at an offset in bytes, and the peer's
 /// program sees no event. A local peer's [allocated](crate::Context::allocate) region is reached by
-/// the processor, at once. Any other is served by the progress of the peer's worker.
+/// the processor, at once. Over `rc`, devices do puts and gets, which then cannot be cancelled. All
+/// else is served by the progress of the peer's worker.
 ///
 /// Operations take effect in no set order, among themselves or with messages, except that
 /// what follows a [`fence`](Self::fence) or a completed [`flush`](Self::flush) comes after the
