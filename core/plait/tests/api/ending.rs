@@ -258,3 +258,15 @@ fn no_event_names_an_endpoint_after_it_was_closed() {
         }
     });
 }
+
+#[test]
+fn an_abort_reaches_the_peer_with_no_further_call() {
+    between_two(|p, ab, ba| {
+        // What is unacknowledged makes an RDMA lane linger.
+        (0..20).for_each(|tag| _ = p.send(tag, "unread"));
+        _ = p.a().abort(ab);
+        let silent = p.workers.remove(A);
+        assert_eq!(p.failed(B), (ba, PeerLost));
+        drop(silent);
+    });
+}

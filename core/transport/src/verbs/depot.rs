@@ -7,8 +7,6 @@ use super::queues::Channel;
 use super::site::Site;
 use super::{rc, ud};
 use crate::Wakeup;
-use crate::service::sleep;
-use plait_base::clock::Nanos;
 use plait_base::{Result, lock};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -77,15 +75,6 @@ impl Depot {
         self.has_stirred.store(true, Relaxed);
         drop(stirred);
         self.wakeup.ring();
-    }
-
-    /// Wakes a lane after a while.
-    pub(super) fn remind(self: &Arc<Self>, token: u64, after: Nanos) {
-        let depot = Arc::downgrade(self);
-        self.domain.spawner.spawn(move || async move {
-            sleep(after).await;
-            depot.upgrade().inspect(|depot| depot.stir(token));
-        });
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ use super::device::Device;
 use super::rc::{Reach, Responder};
 use super::site::Rail;
 use super::talk::Talk;
+use crate::service::sleep;
 use plait_base::clock::Nanos;
 use plait_base::os::{Fd, Lineage};
 use plait_base::settings::MAX_RAILS;
@@ -20,6 +21,10 @@ use std::task::Waker;
 /// How long a lane that is shut waits for the peer to get its last frames, and then for its device
 /// to let go. Twice this is less than a dropped worker's patience.
 pub const LINGER_NS: Nanos = 400_000_000;
+
+pub fn closed() -> Error {
+    error!(Canceled, "the connection was closed on this side")
+}
 
 /// What the service thread tells a lane.
 pub enum Note {
@@ -174,11 +179,23 @@ impl Leash {
         Self { tether: Arc::new(tether), lineage: Lineage::current() }
     }
 
+    /// After the time to linger, hangs up and wakes the lane. The peer must learn of the end even if
+    /// the program makes no further call.
+    pub fn cut_later(&self, token: u64) {
+        let tether = Arc::downgrade(&self.tether);
+        self.depot().domain.spawner.spawn(move || async move {
+            sleep(LINGER_NS).await;
+            let Some(tether) = tether.upgrade() else { return };
+            tether.fail(closed());
+            tether.depot().stir(token);
+        });
+    }
+
     /// Hangs up.
     pub fn cut(&self) {
         self.dismiss();
         self.state().token = None;
-        self.fail(error!(Canceled, "the connection was closed on this side"));
+        self.fail(closed());
         drop(self.news());
     }
 }

@@ -4,9 +4,8 @@
 use super::lane::{Debt, RcLane};
 use crate::Lane;
 use crate::verbs::post::Work;
-use crate::verbs::tether::LINGER_NS;
+use crate::verbs::tether::{LINGER_NS, closed};
 use plait_base::clock::{self, Nanos};
-use plait_base::error;
 use std::time::Duration;
 
 /// About as long as a round trip takes in a busy network. Polling for it saves a sleep.
@@ -35,12 +34,8 @@ impl RcLane {
             match self.stage {
                 Stage::Open => self.begin_draining(now),
                 Stage::Draining(until) => {
-                    let was_posting = self.is_posting();
                     self.woken();
-                    if now >= until && !was_posting && self.is_posting() {
-                        // The peer had turned to this end, and only our program was late.
-                        self.stage = Stage::Draining(now + LINGER_NS);
-                    } else if self.queue.is_empty() || self.failure.is_some() || now >= until {
+                    if self.queue.is_empty() || self.failure.is_some() || now >= until {
                         self.halt(now);
                         continue;
                     }
@@ -60,7 +55,7 @@ impl RcLane {
                     continue;
                 }
                 if self.stage != first {
-                    self.leash.depot().remind(self.token, LINGER_NS);
+                    self.leash.cut_later(self.token);
                 }
                 return false;
             }
@@ -87,8 +82,7 @@ impl RcLane {
     }
 
     fn halt(&mut self, now: Nanos) {
-        self.failure
-            .get_or_insert_with(|| error!(Canceled, "the connection was closed on this side"));
+        self.failure.get_or_insert_with(closed);
         self.queue.drop_held();
         let is_halted = self.queue.qp.halt().is_ok();
         self.leash.cut();

@@ -10,7 +10,7 @@ use crate::verbs::events::patience;
 use crate::verbs::queue_pair::Ah;
 use crate::verbs::site::Rail;
 use crate::verbs::talk::{Card, Talk};
-use crate::verbs::tether::{LINGER_NS, Leash, Tether};
+use crate::verbs::tether::{LINGER_NS, Leash, Tether, closed};
 use crate::{Attributes, Body, Bytes, Frame, Head, Lane, Sent};
 use plait_base::clock::{self, Nanos};
 use plait_base::{Error, Result, error, os};
@@ -237,7 +237,7 @@ impl Lane for UdLane {
             waits.then(|| is_first && !mem::replace(&mut line.pulse.is_pinging, true))
         });
         let Some(pings) = wait.flatten() else {
-            self.fail(error!(Canceled, "the connection was closed on this side"));
+            self.fail(closed());
             self.leash.cut();
             return true;
         };
@@ -245,7 +245,7 @@ impl Lane for UdLane {
             self.leash.say(&Talk::Ping);
         }
         if is_first {
-            self.leash.depot().remind(self.token, LINGER_NS);
+            self.leash.cut_later(self.token);
         }
         false
     }
