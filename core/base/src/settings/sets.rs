@@ -18,6 +18,11 @@ impl TransportSet {
         self.names().any(|enabled| enabled == name)
     }
 
+    /// Whether `rc` or `ud` may be used.
+    pub fn has_rdma(&self) -> bool {
+        self.contains("rc") || self.contains("ud")
+    }
+
     fn names(&self) -> impl Iterator<Item = &'static str> {
         TRANSPORTS.into_iter().zip(self.0).filter_map(|(name, enabled)| enabled.then_some(name))
     }

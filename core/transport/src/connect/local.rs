@@ -68,10 +68,6 @@ impl Local {
         }
     }
 
-    pub fn wants_rdma(&self) -> bool {
-        self.values.transports.contains("rc") || self.values.transports.contains("ud")
-    }
-
     /// Whether `net_devices` allows an RDMA port, and no interface with an address.
     fn names_only_rdma(&self) -> bool {
         let allowed = &self.values.net_devices;

@@ -68,7 +68,8 @@ async fn attempt(dial: &Dial<'_>, peer: &Contents) -> Result<Link, Setback> {
         },
     };
     let unusable = |why_not_tcp| {
-        let is_wanted = local.wants_rdma() && !local.values.transports.contains("tcp");
+        let is_wanted =
+            local.values.transports.has_rdma() && !local.values.transports.contains("tcp");
         let why_not_rdma = is_wanted.then(|| local.depot.domain.ports().err()).flatten();
         no_transport(&why_not_shm, why_not_rdma.as_ref(), &why_not_tcp)
     };

@@ -56,7 +56,12 @@ pub async fn search(
     let sites = match local.depot.domain.sites(route.local.ip()) {
         Ok(sites) => sites,
         Err(why) if why.kind() == ErrorKind::Unsupported => {
-            return Ok(Err(local.wants_rdma().then_some(why).filter(|_| !fall_back)));
+            return Ok(Err(local
+                .values
+                .transports
+                .has_rdma()
+                .then_some(why)
+                .filter(|_| !fall_back)));
         }
         Err(why) => return Ok(Err(Some(Side::Dialling.failed(why)))),
     };

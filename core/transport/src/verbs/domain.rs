@@ -82,7 +82,7 @@ impl Domain {
     /// Every port that `net_devices` allows, in any state.
     pub(crate) fn ports(self: &Arc<Self>) -> Result<Arc<[RdmaPort]>> {
         let Values { transports, net_devices, .. } = &self.values;
-        if !(transports.contains("rc") || transports.contains("ud")) {
+        if !transports.has_rdma() {
             return Err(error!(Unsupported, "the transports setting excludes rc and ud"));
         }
         let devices = &self.opened()?.devices;

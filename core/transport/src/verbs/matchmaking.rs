@@ -1,5 +1,6 @@
 //! Which of our ports to try with which of the peer's, and in what order.
 
+use super::port::FULL_MEMBER;
 use super::talk::Place;
 use plait_base::clock::Nanos;
 use plait_base::lock;
@@ -7,9 +8,6 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Mutex;
-
-/// The bit of a partition key that says full membership. Two limited members cannot talk.
-const FULL_MEMBER: u16 = 0x8000;
 
 /// The index of one of our places, and of one of the peer's.
 pub type Match = (usize, usize);

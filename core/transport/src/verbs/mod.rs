@@ -47,6 +47,7 @@ use crate::{Attributes, DomainAttributes, MemoryType};
 
 /// The largest MTU of InfiniBand and RoCE.
 const MAX_MTU: usize = 4096;
+const HEAD_BYTES: usize = size_of::<crate::Head>();
 
 // The costs are those that makers give for 100 Gbit/s adapters. None was measured on one.
 pub const RC: Attributes = Attributes {

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// The bit of a partition key that marks a full member. Two limited members cannot talk.
-const FULL_MEMBER: u16 = 0x8000;
+pub const FULL_MEMBER: u16 = 0x8000;
 
 /// One port, as it was when it was queried.
 #[derive(Clone)]

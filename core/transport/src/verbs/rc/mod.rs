@@ -17,10 +17,10 @@ pub use shelf::{Connection, Shelf};
 pub use short::InlineRoom;
 pub use station::Station;
 
+use super::HEAD_BYTES;
 use rdma_core_sys as sys;
 
 pub const MAX_BODY: usize = 8 << 10;
-const HEAD_BYTES: usize = 16;
 /// A buffer holds one frame, and starts at a cache line.
 const STRIDE: usize = MAX_BODY + 64;
 /// The depth of a send queue.

@@ -15,5 +15,6 @@ mod switchboard;
 pub use lane::{Connection, Handle, UdLane};
 pub use station::Station;
 
-const HEAD_BYTES: usize = 16;
+use super::HEAD_BYTES;
+
 pub const MAX_BODY: usize = super::MAX_MTU - packet::HEADER_BYTES - HEAD_BYTES;
