@@ -1,6 +1,6 @@
 //! A remote call by active messages: the server fetches a large payload and replies with its sum.
 
-use plait::{Buffer, Context, Delivery, Event, Result, Worker};
+use plait::{Buffer, Context, Event, Result, Worker};
 use std::net::SocketAddr;
 use std::thread;
 
@@ -38,7 +38,7 @@ fn serve(mut worker: Worker) -> Result<()> {
                 let sum: u64 = fetched.data().unwrap_or(&[]).iter().map(|&it| u64::from(it)).sum();
 
                 let header = sum.to_le_bytes();
-                let reply = worker.am_send(client, REPLY, &header, Buffer::EMPTY, Delivery::Auto);
+                let reply = worker.am_send(client, REPLY, &header, Buffer::EMPTY);
                 worker.wait(reply).ok()?;
             }
             Some(Event::Closed(client)) => {
@@ -53,7 +53,7 @@ fn serve(mut worker: Worker) -> Result<()> {
 
 fn call(mut worker: Worker, addr: SocketAddr) -> Result<()> {
     let server = worker.connect(addr)?;
-    let send = worker.am_send(server, SUM, b"threes", vec![3; 4_000_000], Delivery::Auto);
+    let send = worker.am_send(server, SUM, b"threes", vec![3; 4_000_000]);
     worker.wait(send).ok()?;
 
     // An active message needs no receive.

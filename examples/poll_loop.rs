@@ -2,7 +2,7 @@
 //!
 //! What you type goes to a thread that sends it back in capitals. End the input with Ctrl-D.
 
-use plait::{Context, Delivery, Event, Op, Worker};
+use plait::{Context, Event, Op, Worker};
 use rustix::event::{PollFd, PollFlags, poll};
 use std::error::Error;
 use std::{io, thread};
@@ -36,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             let len = rustix::io::read(&stdin, &mut input)?;
             typing = len > 0;
             let op = match typing {
-                true => worker.am_send(peer, 0, &input[..len], "", Delivery::Auto),
+                true => worker.am_send(peer, 0, &input[..len], ""),
                 // The answers that are still on their way can arrive after a shutdown.
                 false => worker.shutdown(peer),
             };
@@ -57,8 +57,7 @@ fn shout(mut worker: Worker) -> plait::Result<()> {
             Some(Event::Incoming(request)) => _ = worker.accept(request)?,
             Some(Event::Active(message)) => {
                 let (client, text) = (message.sender(), message.header().to_vec());
-                let reply =
-                    worker.am_send(client, 0, &text.to_ascii_uppercase(), "", Delivery::Auto);
+                let reply = worker.am_send(client, 0, &text.to_ascii_uppercase(), "");
                 worker.wait(reply).ok()?;
             }
             Some(Event::Closed(client)) => {

@@ -171,12 +171,12 @@ fn what_a_dead_peer_delivered_can_be_received_but_not_what_it_announced() {
             party.succeed(|it| it.stream_send(endpoint, sample(1, 100)));
             party.succeed(|it| it.tag_send(endpoint, 2, sample(2, LARGE)));
         }));
-        party.progress_until(|it| it.probe(2).unwrap().is_some());
+        party.progress_until(|it| it.try_probe(2).unwrap().is_some());
         victim.kill();
         party.expect_lost(endpoint);
         party.check(Kind::Tagged, endpoint, 0, 100).unwrap();
         party.check(Kind::Stream, endpoint, 1, 100).unwrap();
-        assert_eq!(party.probe(Filter::ANY).unwrap(), None);
+        assert_eq!(party.try_probe(Filter::ANY).unwrap(), None);
     });
     survivor.run_over(WAYS);
 }

@@ -68,7 +68,7 @@ fn connect_until_refused(party: &mut Party, contact: &str) -> Vec<Endpoint> {
         if let Err(why) = call(party, &[endpoint]) {
             assert_eq!(why.kind(), ErrorKind::Limit, "{why}");
             assert!(why.to_string().contains("64 open files is reached (ulimit -n)"), "{why}");
-            assert!(party.probe(Filter::ANY.sent_by(endpoint)).is_err());
+            assert!(party.try_probe(Filter::ANY.sent_by(endpoint)).is_err());
             party.succeed(|it| it.abort(endpoint));
             return endpoints;
         }

@@ -92,7 +92,7 @@ fn a_send_succeeds_if_its_receiver_takes_it_and_at_once_closes_and_exits() {
     let sender = role("sender", || {
         let (mut party, to, receiver) = Party::meet(&role("receiver", || {
             let (mut party, from) = Party::join();
-            party.progress_until(|it| it.probe(0).unwrap().is_some());
+            party.progress_until(|it| it.try_probe(0).unwrap().is_some());
             let receive = party.tag_recv(0, vec![0; LEN]);
             party.progress();
             say("matched");

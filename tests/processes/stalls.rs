@@ -13,7 +13,7 @@ const SHORT: Duration = Duration::from_millis(50);
 
 /// Matches the starter's bulk message, and returns its receive without reading any of it.
 pub fn match_bulk(party: &mut Party) -> plait::Op {
-    party.progress_until(|it| it.probe(0).unwrap().is_some());
+    party.progress_until(|it| it.try_probe(0).unwrap().is_some());
     let receive = party.tag_recv(0, vec![0; BULK]);
     party.progress();
     say("matched");
@@ -90,7 +90,7 @@ fn cancels_and_deadlines_need_no_answer_from_a_stopped_peer() {
         let (mut party, to, peer) = Party::meet(&role("receiver", || {
             let (mut party, from) = Party::join();
             expect("go on");
-            party.progress_until(|it| it.probe(7).unwrap().is_some());
+            party.progress_until(|it| it.try_probe(7).unwrap().is_some());
             party.check(Kind::Tagged, from, 7, 1 << 20).unwrap();
             party.progress_until_cue(std::io::stdin());
         }));
@@ -99,8 +99,8 @@ fn cancels_and_deadlines_need_no_answer_from_a_stopped_peer() {
             let ops = [
                 party.tag_send(to, 1, sample(1, BULK)),
                 party.tag_send_sync(to, 2, "small"),
-                party.am_send(to, 3, b"", sample(3, BULK), Delivery::Rendezvous),
-                party.am_send(to, 4, b"", sample(4, BULK), Delivery::Eager),
+                party.am_send_with(to, 3, b"", sample(3, BULK), Delivery::Rendezvous),
+                party.am_send_with(to, 4, b"", sample(4, BULK), Delivery::Eager),
                 party.stream_send(to, sample(5, BULK)),
                 party.tag_recv(Filter::ANY.sent_by(to), vec![0; BULK]),
                 party.stream_recv(to, vec![0; 8]),
@@ -166,7 +166,7 @@ fn a_receiver_can_leave_a_sender_that_stopped_after_announcing() {
             expect("go on");
             assert_fails(party.finish(send), PeerLost);
         }));
-        party.progress_until(|it| it.probe(0).unwrap().is_some());
+        party.progress_until(|it| it.try_probe(0).unwrap().is_some());
         peer.stop();
         let receive = party.tag_recv(0, vec![0; BULK]);
         party.expect_nothing(SHORT);

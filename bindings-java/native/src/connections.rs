@@ -6,7 +6,7 @@ use crate::worker::{self, CLOSING, DETACHED};
 use jni::JNIEnv;
 use jni::objects::{JByteArray, JObjectArray, JString};
 use jni::sys::jboolean;
-use plait::{Address, ConnectOptions, ConnectionRequest, Endpoint, Listener, Result};
+use plait::{Address, ConnectOptions, Endpoint, Incoming, Listener, Result};
 use plait_base::error;
 use plait_protocol::Parting;
 use std::collections::HashMap;
@@ -27,7 +27,7 @@ fn or_empty(addr: Option<SocketAddr>) -> String {
 }
 
 /// Hands a client to Java, which may give it to any worker.
-pub fn report(listeners: &HashMap<Listener, u64>, client: ConnectionRequest, out: &mut Records) {
+pub fn report(listeners: &HashMap<Listener, u64>, client: Incoming, out: &mut Records) {
     let Some(&listener) = listeners.get(&client.listener()) else { return };
     let (id, from) = (client.client_id(), or_empty(client.path().peer_addr));
     out.with_text(Type::Incoming, 0, [listener, id, java::lend(client) as u64, 0, 0], &from);

@@ -1,7 +1,7 @@
 //! What Java says of raw memory, in `dev.plait.ucp.Hints`, and the buffers that follow from it.
 
 use crate::java;
-use plait::{Buffer, MemoryType, Result};
+use plait::{Buffer, ErrorKind, MemoryType, Result, internal};
 use plait_base::error;
 
 /// In the order of `dev.plait.ucp.UcpMemoryType`, whose last is [`AUTO`].
@@ -74,13 +74,7 @@ pub unsafe fn list(list: &[i64], own: usize, memory: i32, stream: i64) -> Result
 /// Fails if the processor must not touch what lies at `address`.
 #[inline]
 pub fn require_host(address: i64, what: &str, remedy: &str) -> Result<()> {
-    match MemoryType::of(java::pointer(address))? {
-        memory if memory.is_gpu() => Err(error!(
-            InvalidInput,
-            "{what} cannot be {memory} memory, as {address:#x} is: {remedy}"
-        )),
-        _ => Ok(()),
-    }
+    internal::require_host(java::pointer(address), ErrorKind::InvalidInput, what, remedy)
 }
 
 natives! {

@@ -62,7 +62,11 @@ extern "system" fn view<'j>(
     len: i32,
 ) -> JObject<'j> {
     java::guard(&mut env, &class, |env| {
-        hints::require_host(address, "a ByteBuffer", "copy it with UcpMemory.read")?;
+        hints::require_host(
+            address,
+            "what the ByteBuffer would show",
+            "copy it with UcpMemory.read",
+        )?;
         // SAFETY: the program vouches for the memory, as `getByteBufferView` says.
         let view = unsafe { env.new_direct_byte_buffer(java::pointer(address), len as usize) };
         Ok(view.map_or(JObject::null(), JObject::from))

@@ -138,7 +138,7 @@ unsafe fn start(state: &mut State, what: i32, args: &Args) -> Result<Op> {
             }
             // SAFETY: the caller vouches for the header, which is copied before this returns.
             let header = if head.is_empty() { unsafe { header(c, d) } } else { &head };
-            worker.am_send(to()?, a as u32, header, data, delivery)
+            worker.am_send_with(to()?, a as u32, header, data, delivery)
         }
         STREAM_SEND => worker.stream_send(to()?, data),
         PUT | GET => match (what, place(keys, a, b)?) {
@@ -222,7 +222,7 @@ natives! {
         _, worker: i64, what: i32, ticket: i32, peer: i64, address: i64, len: i64,
         a: i64, b: i64, c: i64, d: i64,
     ) -> i64 {
-        let is_host = what >> TYPE_SHIFT == hints::AUTO && !plait::info::may_have_gpu_memory();
+        let is_host = what >> TYPE_SHIFT == hints::AUTO && !plait::internal::may_have_gpu_memory();
         let what = if is_host { what & (KIND | DEFER | IN_TURN) } else { what };
         let args = || Args { peer, address, len, words: [a, b, c, d] };
         // SAFETY: Java holds the lock of an open worker. It keeps a buffer until the operation has
@@ -266,8 +266,8 @@ natives! {
         // SAFETY: as above.
         let (state, filter) = (unsafe { worker::held(worker) }, filter(tag, mask, 0));
         let found = match claims {
-            0 => state.worker.probe(filter)?.map(|envelope| (0, envelope)),
-            _ => state.worker.claim(filter)?.map(|(it, envelope)| (it.to_bits(), envelope)),
+            0 => state.worker.try_probe(filter)?.map(|envelope| (0, envelope)),
+            _ => state.worker.try_claim(filter)?.map(|(it, envelope)| (it.to_bits(), envelope)),
         };
         if let Some((message, it)) = found {
             state.result().values([message, it.len as u64, it.tag, it.sender.to_bits()]);

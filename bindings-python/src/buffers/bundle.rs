@@ -4,7 +4,7 @@
 //! too small for them, and fresh small pages cost several times as much as the copy.
 
 use super::{Block, to_python};
-use plait::shared::Active;
+use plait::shared::ActiveMessage;
 use plait::{Buffer, MAX_HEADER};
 use plait_base::os::Pages;
 use plait_protocol::keeper::copy_of;
@@ -105,7 +105,11 @@ pub fn pack_active(mut parts: Vec<Buffer>) -> plait::Result<(Vec<u8>, Buffer)> {
 }
 
 /// The parts of what [`pack_active`] made.
-pub fn unpack_active(py: Python<'_>, message: Active, sender: &str) -> PyResult<Vec<Py<PyAny>>> {
+pub fn unpack_active(
+    py: Python<'_>,
+    message: ActiveMessage,
+    sender: &str,
+) -> PyResult<Vec<Py<PyAny>>> {
     let Some((others, place)) = message.header.split_last_chunk() else {
         return unpack(py, message.payload, sender);
     };

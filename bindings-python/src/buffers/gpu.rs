@@ -18,7 +18,8 @@ pub fn memory_type_at(object: &Bound<'_, PyAny>, addr: usize) -> PyResult<Memory
     let py = object.py();
     // Of Numba's arrays, a slice has only the mark. So has a copy, which is in host memory.
     let has_mark = || object.hasattr(intern!(py, "__cuda_ndarray__")).unwrap_or(false);
-    if plait::info::may_have_gpu_memory() && (has_mark() || has_interface(object).unwrap_or(false))
+    if plait::internal::may_have_gpu_memory()
+        && (has_mark() || has_interface(object).unwrap_or(false))
     {
         return py.detach(|| MemoryType::of(ptr::without_provenance(addr))).or_raise(py);
     }

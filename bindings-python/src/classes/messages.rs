@@ -50,7 +50,12 @@ pub struct ActiveMessage {
 }
 
 impl ActiveMessage {
-    pub fn of(py: Python<'_>, caller: &Caller, it: shared::Active, copy: bool) -> PyResult<Self> {
+    pub fn of(
+        py: Python<'_>,
+        caller: &Caller,
+        it: shared::ActiveMessage,
+        copy: bool,
+    ) -> PyResult<Self> {
         Ok(Self {
             id: it.id,
             header: to_python(py, it.header, true)?,

@@ -6,6 +6,7 @@ use super::stream::filled;
 use crate::buffers::{Loan, allocate};
 use crate::errors::OrRaise;
 use crate::waiting::{Deadline, Returned, Task};
+use plait::shared::Operation;
 use plait::{Atomic, RemoteKey};
 use plait_base::error;
 use pyo3::IntoPyObjectExt;
@@ -106,9 +107,9 @@ impl Change {
         offset: usize,
         timeout: Option<Deadline>,
     ) -> Returned {
-        let operation = match self {
-            Self::Narrow(atomic) => this.connection(py)?.fetch_atomic(key, offset, atomic),
-            Self::Wide(atomic) => this.connection(py)?.fetch_atomic(key, offset, atomic),
+        let operation: Operation<u64> = match self {
+            Self::Narrow(atomic) => this.connection(py)?.fetch_atomic_as(key, offset, atomic),
+            Self::Wide(atomic) => this.connection(py)?.fetch_atomic_as(key, offset, atomic),
         };
         this.caller.run(py, timeout, Task::new(operation, |py, value| value.into_py_any(py)))
     }

@@ -5,7 +5,8 @@ use super::member::Member;
 use crate::waiting::Deadline;
 use crate::{daemons, process};
 use plait::Result;
-use plait::group::{Request, check_may_wait};
+use plait::group::Request;
+use plait::internal::check_may_wait;
 use plait_base::os::Lineage;
 use plait_base::try_lock;
 use pyo3::prelude::*;
@@ -74,7 +75,7 @@ impl Collective {
     /// Waits, and leaves the outcome to a later wait: this one's caller may be gone.
     fn linger(&self, py: Python<'_>, timeout: Deadline) -> PyResult<()> {
         let step = |request: &mut Request<Held>, left| {
-            Ok((request.wait_timeout(left) != Ok(false)).then_some(()))
+            Ok((request.try_wait(left) != Ok(false)).then_some(()))
         };
         self.repeat(py, Some(timeout), step).map(drop)
     }
@@ -82,7 +83,7 @@ impl Collective {
     /// Returns whether it has finished.
     fn wait(&self, py: Python<'_>, timeout: Option<Deadline>) -> PyResult<bool> {
         let finished = self.repeat(py, timeout, |request, left| {
-            let finished = if left.is_zero() { request.test() } else { request.wait_timeout(left) };
+            let finished = if left.is_zero() { request.test() } else { request.try_wait(left) };
             Ok(finished?.then_some(()))
         });
         Ok(finished?.is_some())

@@ -2,7 +2,8 @@
 
 use crate::errors::exception;
 use crate::{daemons, process};
-use plait::group::{Group, check_may_wait};
+use plait::group::Group;
+use plait::internal::check_may_wait;
 use plait::{Error, ErrorKind, Result};
 use plait_base::lock;
 use pyo3::exceptions::PyException;

@@ -14,7 +14,7 @@ pub use roll::Roll;
 use pyo3::prelude::*;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    plait::group::set_interrupt_check(member::is_interrupted);
+    plait::internal::set_interrupt_check(member::is_interrupted);
     module.add_class::<group::Group>()?;
     module.add_class::<collective::Collective>()?;
     let atexit = module.py().import("atexit")?;

@@ -3,7 +3,7 @@
 use super::task::Job;
 use crate::home::Home;
 use crate::process;
-use plait::shared::OperationId;
+use plait::internal::OperationId;
 use plait_base::lock;
 use pyo3::prelude::*;
 use std::collections::HashMap;

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal. Its API may change in any release; use the `plait` crate.
 
+pub mod cache;
 pub mod clock;
 pub mod counters;
 mod error;

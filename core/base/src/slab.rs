@@ -1,5 +1,6 @@
 //! A table of values under generation-checked keys.
 
+use crate::cache::prefetch;
 use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
 
@@ -42,21 +43,6 @@ impl Key {
     #[inline]
     pub fn from_bits(bits: u64) -> Option<Self> {
         NonZeroU64::new(bits).filter(|&bits| bits >= Self::GENERATION).map(Self)
-    }
-}
-
-/// Starts to load a value into the cache. Any address will do.
-#[inline(always)]
-pub fn prefetch<T>(value: *const T) {
-    for line in 0..size_of::<T>().div_ceil(64) {
-        let addr = value.cast::<i8>().wrapping_add(64 * line);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch never faults, and every x86-64 processor has it.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(addr);
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = addr;
     }
 }
 

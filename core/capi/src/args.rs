@@ -1,7 +1,7 @@
 //! Checks what C passes in, and keeps what it is pointed to.
 
 use crate::status::contain;
-use plait::{Error, MemoryType, Result};
+use plait::{Error, ErrorKind, Result, internal};
 use plait_base::error;
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char};
@@ -58,7 +58,7 @@ pub fn extent<T>(items: *const T, count: usize, name: &str) -> Result<*mut T> {
 /// `items` is null, or points to `count` items that outlive the slice.
 #[inline]
 pub unsafe fn array<'a, T>(items: *const T, count: usize, name: &str) -> Result<&'a [T]> {
-    if count > 0 && plait::info::may_have_gpu_memory() {
+    if count > 0 && internal::may_have_gpu_memory() {
         refuse_gpu_memory(items.cast(), name)?;
     }
     // SAFETY: as the caller vouches, and they are no GPU's.
@@ -67,12 +67,8 @@ pub unsafe fn array<'a, T>(items: *const T, count: usize, name: &str) -> Result<
 
 #[inline(never)]
 fn refuse_gpu_memory(addr: *const u8, name: &str) -> Result<()> {
-    match MemoryType::of(addr)? {
-        memory if memory.is_gpu() => {
-            Err(error!(InvalidInput, "`{name}` is {memory} memory: copy it to host memory first"))
-        }
-        _ => Ok(()),
-    }
+    let remedy = "copy it to host memory first";
+    internal::require_host(addr, ErrorKind::InvalidInput, format_args!("`{name}`"), remedy)
 }
 
 /// # Safety

@@ -8,7 +8,7 @@ use crate::options::plait_part;
 use crate::queue::Queue;
 use crate::sized::{Growing, Place};
 use crate::status::{export, plait_error, plait_status};
-use plait::shared::{Active, Claimed, Connection, Failure, Incoming, Request};
+use plait::shared::{ActiveMessage, Claimed, Connection, Failure, Incoming, Request};
 use plait::{Completion, Envelope, Error, Result};
 use std::mem::offset_of;
 use std::ptr;
@@ -204,7 +204,7 @@ impl Outcome for (Vec<u8>, Envelope) {
     }
 }
 
-impl Outcome for Active {
+impl Outcome for ActiveMessage {
     fn describe(self, _: &Arc<Queue>) -> plait_completion {
         let (length, sender) = (self.payload.len(), self.sender.to_bits());
         let message = plait_message::new(vec![self.header, self.payload], None);

@@ -82,11 +82,11 @@ pub unsafe extern "C" fn plait_transport_at(
         let lines = it.protocols.iter().map(|it| format!("{}: {}\n", it.from, it.name));
         info.write(plait_transport_info {
             size: 0,
-            name: settings.texts.keep(it.attributes.name),
+            name: settings.texts.keep(it.name),
             enabled: it.enabled.into(),
-            crosses_hosts: it.attributes.crosses_hosts.into(),
-            latency_ns: it.attributes.latency_ns,
-            bytes_per_second: it.attributes.bandwidth as u64,
+            crosses_hosts: it.crosses_hosts.into(),
+            latency_ns: it.latency_ns,
+            bytes_per_second: it.bytes_per_second,
             protocols: settings.texts.keep(lines.collect::<String>()),
         });
         Ok(())

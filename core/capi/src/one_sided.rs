@@ -132,7 +132,9 @@ pub unsafe extern "C" fn plait_fetch_atomic(
         submit(connection, options, completion, |it, _| {
             let key = &given(key, "key")?.0;
             Ok(match width {
-                4 => it.inner.fetch_atomic(key, offset, atomic::<u32>(action, operand, expected)?),
+                4 => {
+                    it.inner.fetch_atomic_as(key, offset, atomic::<u32>(action, operand, expected)?)
+                }
                 8 => it.inner.fetch_atomic(key, offset, atomic::<u64>(action, operand, expected)?),
                 _ => return Err(bad_width(width)),
             })

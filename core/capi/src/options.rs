@@ -130,7 +130,7 @@ impl plait_options {
     #[inline(always)]
     fn is_plain(&self) -> bool {
         let is_host = match self.memory_type {
-            PLAIT_MEMORY_AUTO => !plait::info::may_have_gpu_memory(),
+            PLAIT_MEMORY_AUTO => !plait::internal::may_have_gpu_memory(),
             other => other == PLAIT_MEMORY_HOST,
         };
         is_host && (self.flags & PLAIT_AFTER_STREAM) as usize | self.stream.addr() == 0

@@ -6,7 +6,8 @@ mod rdma;
 
 use crate::Result;
 use crate::text::{bandwidth, columns};
-use plait::info::{self, Device, DomainAttributes, Transport};
+use plait::info::{self, Device, Transport};
+use plait::internal::{self, DomainAttributes};
 use plait::{Setting, Settings};
 use plait_base::settings::{DeviceAtomics, format_size};
 use serde_json::{Value, json};
@@ -31,7 +32,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let settings = Settings::from_env()?;
     let (devices, transports) = (info::devices()?, info::transports(&settings));
-    let (rdma_ports, gpus) = (info::rdma_ports(), info::gpus());
+    let (rdma_ports, gpus) = (internal::rdma_ports(), info::gpus());
     let usable = info::usable_rdma_ports(&settings);
     let ports_of = |transport: &Transport| transport.is_rdma().then_some(&usable);
     let mut out = io::stdout().lock();

@@ -1,6 +1,6 @@
 //! What a worker reports.
 
-use crate::{ActiveMessage, Completion, ConnectionRequest, Endpoint, Error, RequestId};
+use crate::{ActiveMessage, Completion, Endpoint, Error, Incoming, RequestId};
 use plait_protocol::Notice;
 
 /// Something that progress brought about.
@@ -13,7 +13,7 @@ pub enum Event<'a> {
     /// An active message arrived.
     Active(ActiveMessage<'a>),
     /// A client waits at a listener to be accepted or rejected.
-    Incoming(ConnectionRequest),
+    Incoming(Incoming),
     /// Another worker connected to this one's address. The endpoint is the one that a later
     /// [`connect_worker`](crate::Worker::connect_worker) to that peer returns, unless it has
     /// failed or replaces one that did. It is closed like any other.

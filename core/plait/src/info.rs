@@ -1,11 +1,11 @@
 //! What this build and this machine offer.
 
+use crate::internal::Attributes;
 use crate::{MemoryType, Result, Settings};
 
 pub use plait_protocol::Protocol;
 pub use plait_transport::gpu::GpuInfo;
-pub use plait_transport::{Attributes, Device, DomainAttributes, WIRE_VERSION, devices};
-pub use plait_transport::{Gid, GidKind, RdmaAtomics, RdmaPortInfo, rdma_ports};
+pub use plait_transport::{Device, WIRE_VERSION, devices};
 
 /// The version of the library.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -14,18 +14,27 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Transport {
-    /// Its capabilities, limits and cost estimates.
-    pub attributes: &'static Attributes,
+    /// The name that settings and [paths](crate::Path) use, such as `"shm"`.
+    pub name: &'static str,
     /// Whether the settings allow it.
     pub enabled: bool,
-    /// The protocols of tagged and active messages, by rising size.
+    /// Whether it reaches other hosts.
+    pub crosses_hosts: bool,
+    /// The estimated one-way time of a small message.
+    pub latency_ns: u64,
+    /// The estimated speed of large messages.
+    pub bytes_per_second: u64,
+    /// The protocols of tagged and active messages, by rising size. Any release may choose others.
     pub protocols: Vec<Protocol>,
+    /// All that the engine knows of it, for `plait info`.
+    #[doc(hidden)]
+    pub attributes: &'static Attributes,
 }
 
 impl Transport {
     /// Whether it needs one of the [`usable_rdma_ports`].
     pub fn is_rdma(&self) -> bool {
-        matches!(self.attributes.name, "rc" | "ud")
+        matches!(self.name, "rc" | "ud")
     }
 }
 
@@ -40,33 +49,17 @@ pub fn gpus() -> Result<Vec<GpuInfo>> {
     plait_transport::gpu::domain_of(MemoryType::Cuda)?.devices()
 }
 
-/// Whether the process has loaded a GPU driver. If not, every buffer is host memory.
-#[doc(hidden)]
-#[inline(always)]
-pub fn may_have_gpu_memory() -> bool {
-    plait_transport::gpu::may_be_in_use()
-}
-
-/// False once [`may_have_gpu_memory`] has found that the machine has no GPU driver.
-#[doc(hidden)]
-#[inline(always)]
-pub fn may_have_gpu_driver() -> bool {
-    plait_transport::gpu::may_be_installed()
-}
-
-/// Whether the program has started a GPU driver, which found a device.
-#[doc(hidden)]
-pub fn has_running_gpu() -> bool {
-    plait_transport::gpu::DOMAINS.iter().any(|domain| domain.is_running())
-}
-
 /// Every transport, fastest first.
 pub fn transports(settings: &Settings) -> Vec<Transport> {
     let values = settings.values();
     let describe = |attributes: &'static Attributes| Transport {
-        attributes,
+        name: attributes.name,
         enabled: values.transports.contains(attributes.name),
+        crosses_hosts: attributes.crosses_hosts,
+        latency_ns: attributes.latency_ns,
+        bytes_per_second: attributes.bandwidth as u64,
         protocols: plait_protocol::protocols(attributes, values),
+        attributes,
     };
     plait_transport::TRANSPORTS.map(describe).into()
 }

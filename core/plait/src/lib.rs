@@ -34,6 +34,24 @@
 //! # client.join().unwrap()
 //! # }
 //! ```
+//!
+//! Threads and tasks share a [`SharedWorker`], and a [`Group`] runs collectives.
+//!
+//! # Features
+//!
+//! `tokio`, which is on by default, lets a tokio runtime drive the futures of a [`SharedWorker`],
+//! and gives its [streams](shared::Stream) `AsyncRead` and `AsyncWrite`.
+//!
+//! # Compatibility
+//!
+//! Later releases keep all that this reference shows. These are **not covered**, and may change
+//! or go in any release:
+//!
+//! - Items that are hidden from this reference, such as `plait::internal`. They serve plait's own
+//!   command, libraries and bindings.
+//! - The `plait-*` crates. Name their types only by the paths that this crate gives them.
+//! - The wording of errors and of `Debug` output, and the size and layout of types, but for
+//!   [`F16`](group::F16) and [`Bf16`](group::Bf16).
 
 mod context;
 pub mod counters;
@@ -42,6 +60,8 @@ mod event;
 pub mod group;
 pub mod info;
 mod inspect;
+#[doc(hidden)]
+pub mod internal;
 mod listener;
 pub mod shared;
 mod spin;
@@ -53,15 +73,13 @@ pub use driver::Waker;
 pub use event::Event;
 #[doc(no_inline)]
 pub use group::Group;
-pub use listener::{ConnectOptions, ConnectionRequest, Listener};
+pub use listener::{ConnectOptions, Incoming, Listener};
 pub use plait_base::settings::{Setting, Settings, Source};
 pub use plait_base::{Error, ErrorKind, Result};
 pub use plait_protocol::{ActiveMessage, Delivery, Lent};
 pub use plait_protocol::{Atomic, Region, RemoteKey, Rights, Word};
 pub use plait_protocol::{Buffer, Completion, Op, Pack, Unpack};
 pub use plait_protocol::{Endpoint, Envelope, Filter, Message, RequestId};
-#[doc(hidden)]
-pub use plait_transport::inspection::{Window, windows};
 pub use plait_transport::{Address, MemoryType, Path};
 #[doc(no_inline)]
 pub use shared::SharedWorker;

@@ -24,7 +24,7 @@ impl Listener {
 /// A client that waits to be [accepted](crate::Worker::accept) or
 /// [rejected](crate::Worker::reject). Dropping it closes the connection, and the client's
 /// endpoint fails as [`PeerLost`](crate::ErrorKind::PeerLost).
-pub struct ConnectionRequest(pub(crate) Box<Client>);
+pub struct Incoming(pub(crate) Box<Client>);
 
 pub(crate) struct Client {
     pub(crate) listener: Listener,
@@ -32,7 +32,7 @@ pub(crate) struct Client {
     pub(crate) link: Link,
 }
 
-impl ConnectionRequest {
+impl Incoming {
     /// The listener that it came to.
     pub fn listener(&self) -> Listener {
         self.0.listener
@@ -49,9 +49,9 @@ impl ConnectionRequest {
     }
 }
 
-impl fmt::Debug for ConnectionRequest {
+impl fmt::Debug for Incoming {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConnectionRequest")
+        f.debug_struct("Incoming")
             .field("client_id", &self.0.client_id)
             .field("path", self.path())
             .finish()
@@ -60,6 +60,7 @@ impl fmt::Debug for ConnectionRequest {
 
 /// Choices for [`connect_with`](crate::Worker::connect_with).
 #[derive(Clone, Copy, Debug, Default)]
+#[must_use]
 pub struct ConnectOptions {
     pub(crate) client_id: u64,
     pub(crate) local_addr: Option<SocketAddr>,

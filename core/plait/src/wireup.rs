@@ -7,7 +7,7 @@ mod pairs;
 
 use crate::inspect::Sheet;
 use crate::listener::Client;
-use crate::{Address, ConnectOptions, ConnectionRequest, Endpoint, Listener, Op, Path};
+use crate::{Address, ConnectOptions, Endpoint, Incoming, Listener, Op, Path};
 use fates::{Fate, Latecomer};
 use ledger::Ledger;
 use pairs::{Pairs, Place};
@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 /// An event of connecting.
 pub(crate) enum Arrival {
-    Incoming(ConnectionRequest),
+    Incoming(Incoming),
     Joined(Endpoint),
 }
 
@@ -182,7 +182,7 @@ impl Wireup {
         &mut self,
         port: &mut Port,
         engine: &mut Engine,
-        request: ConnectionRequest,
+        request: Incoming,
     ) -> Result<Endpoint> {
         if let Err(why) = port.check_admitted(&request.0.link) {
             _ = Self::reject(port, engine, request);
@@ -199,7 +199,7 @@ impl Wireup {
         }
     }
 
-    pub fn reject(port: &mut Port, engine: &mut Engine, request: ConnectionRequest) -> Result<()> {
+    pub fn reject(port: &mut Port, engine: &mut Engine, request: Incoming) -> Result<()> {
         let endpoint = engine.add_endpoint(Role::Server);
         let lane = port.attach(request.0.link, endpoint.to_bits());
         let outcome = lane.as_ref().map(drop).map_err(Clone::clone);
@@ -320,7 +320,7 @@ impl Wireup {
                     if let Some(addr) = addr {
                         let listener = Listener { token: listener, addr };
                         let client = Client { listener, client_id, link };
-                        let request = ConnectionRequest(Box::new(client));
+                        let request = Incoming(Box::new(client));
                         self.arrivals.push_back(Arrival::Incoming(request));
                     }
                 }

@@ -185,7 +185,7 @@ impl Rig {
     fn let_arrive(&mut self) {
         let marker = self.workers[0].tag_send(self.to, 99, self.buffers.pop().unwrap());
         self.track(marker);
-        while self.receiver().probe(99).unwrap().is_none() {
+        while self.receiver().try_probe(99).unwrap().is_none() {
             self.progress();
         }
         let buffer = self.buffers.pop().unwrap();
@@ -264,7 +264,7 @@ fn ever_new_tags_and_masked_receives() {
 #[test]
 fn lent_active_messages() {
     assert_no_allocation(|rig| {
-        rig.send(|worker, to, data| worker.am_send(to, 0, b"header", data, Delivery::Auto));
+        rig.send(|worker, to, data| worker.am_send(to, 0, b"header", data));
         rig.finish(WINDOW);
     });
 }
@@ -272,7 +272,7 @@ fn lent_active_messages() {
 #[test]
 fn unseen_and_kept_active_messages() {
     assert_no_allocation(|rig| {
-        rig.send(|worker, to, data| worker.am_send(to, 1, b"header", data, Delivery::Auto));
+        rig.send(|worker, to, data| worker.am_send(to, 1, b"header", data));
         rig.let_arrive();
         rig.finish(WINDOW);
     });
@@ -386,7 +386,7 @@ fn a_repeated_small_all_reduce_allocates_nothing() {
 fn a_message_that_finds_no_memory_fails_its_endpoint() {
     for transport in ["shm", "tcp"] {
         let mut rig = Rig::new(transport, 8);
-        _ = rig.workers[0].am_send(rig.to, 1, b"", vec![0; 32 << 20], Delivery::Eager);
+        _ = rig.workers[0].am_send_with(rig.to, 1, b"", vec![0; 32 << 20], Delivery::Eager);
         LONGEST.set(16 << 20);
         let why = loop {
             assert!(Instant::now() < rig.give_up, "nothing failed");

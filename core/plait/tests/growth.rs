@@ -1,7 +1,7 @@
 //! Connections and peers leave nothing on the heap. It counts for the whole process, so this has only
 //! one test.
 
-use plait::{Context, Delivery, Endpoint, Event, Op, Settings, Worker};
+use plait::{Context, Endpoint, Event, Op, Settings, Worker};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -59,7 +59,7 @@ impl Rig {
         let Ok(Some(Event::Joined(far))) = self.server.wait_event(Some(LIMIT)) else { panic!() };
         let (last, start) = (self.client.tag_send(near, 2, "last"), Instant::now());
         finish(&mut self.client, last);
-        while self.server.probe(2).unwrap().is_none() {
+        while self.server.try_probe(2).unwrap().is_none() {
             assert!(start.elapsed() < LIMIT);
             self.server.wait_event(Some(Duration::ZERO)).unwrap();
         }
@@ -142,7 +142,7 @@ fn connections_and_peers_leave_nothing_behind() {
         });
         assert_no_growth("long headers that waited", transport, |rig, rounds| {
             let (near, header) = (rig.connect(), vec![0; 10 * rounds]);
-            let sends = [(); 16].map(|()| rig.client.am_send(near, 0, &header, "", Delivery::Auto));
+            let sends = [(); 16].map(|()| rig.client.am_send(near, 0, &header, ""));
             let abort = rig.client.abort(near);
             finish(&mut rig.client, abort);
             sends.into_iter().for_each(|send| _ = rig.client.wait(send));

@@ -9,6 +9,7 @@ use std::marker::PhantomData;
 
 /// How an active message's payload travels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Delivery {
     /// By its size: a small payload comes with the message, and a large one is fetched.
     #[default]
@@ -143,8 +144,7 @@ impl Lent<'_> {
     }
 
     /// The first byte. It stays readable until the worker is next asked for progress or an event,
-    /// starts a get, a fetching atomic or a flush, is armed, waits or is dropped. In an
-    /// [`Unpack`](crate::Unpack), it stays so during the call.
+    /// starts a get, a fetching atomic or a flush, is armed, waits or is dropped.
     #[inline]
     pub fn as_ptr(&self) -> *const u8 {
         self.bytes.addr

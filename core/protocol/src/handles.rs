@@ -85,6 +85,7 @@ impl Filter {
 
     /// Only those that come by `endpoint`. Such a receive fails when the endpoint ends.
     #[inline]
+    #[must_use]
     pub const fn sent_by(self, endpoint: Endpoint) -> Self {
         Self { sender: Some(endpoint), ..self }
     }

@@ -36,7 +36,7 @@ pub unsafe fn copy(bytes: Bytes, to: *mut u8) -> bool {
 #[cfg(target_arch = "x86_64")]
 mod arch {
     use crate::Bytes;
-    use plait_base::slab::prefetch;
+    use plait_base::cache::prefetch;
     use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_loadu_si256};
     use std::arch::x86_64::{_mm256_storeu_si256, _mm256_stream_si256};
 

@@ -215,7 +215,7 @@ unsafe fn send(
         let mut held = (*(*ep).worker).hold();
         let state = held.state();
         state.tally.send(buffer.len());
-        let op = state.worker.am_send((*ep).endpoint, id, header, buffer, delivery);
+        let op = state.worker.am_send_with((*ep).endpoint, id, header, buffer, delivery);
         request::of_send(&mut held, op, param, Kind::AmSend, 0)
     })
 }

@@ -147,7 +147,7 @@ pub unsafe fn usual_len(param: Param, addr: *const u8, count: usize, flags: u32)
 /// call, which would cost the short cut its registers, so a machine with a GPU driver has its own copy.
 macro_rules! shortcut {
     ($is_host:expr, $at_once:expr, $general:expr) => {
-        if plait::info::may_have_gpu_driver() {
+        if plait::internal::may_have_gpu_driver() {
             $crate::datatype::cold(move || match if $is_host { $at_once } else { None } {
                 Some(done) => done,
                 None => $general,

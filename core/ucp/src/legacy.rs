@@ -14,7 +14,7 @@ use crate::stream::{ucp_stream_recv_nbx, ucp_stream_send_nbx};
 use crate::tag::{ucp_tag_msg_recv_nbx, ucp_tag_recv_nbx, ucp_tag_send_nbx, ucp_tag_send_sync_nbx};
 use crate::worker::UcpWorker;
 use libc::c_void;
-use plait::{Buffer, info};
+use plait::{Buffer, internal};
 use std::{mem, ptr};
 
 type Callback = *const c_void;
@@ -62,7 +62,7 @@ unsafe fn implicit(
             request::detach(&mut held, op, Kind::Detached, 0)
         }};
     }
-    if !info::may_have_gpu_memory() {
+    if !internal::may_have_gpu_memory() {
         return start!(Buffer::from_raw_mut(addr, len));
     }
     cold(move || match Buffer::from_memory_mut(addr, len, None) {

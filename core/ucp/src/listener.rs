@@ -4,7 +4,7 @@ use crate::abi::*;
 use crate::status::{self, attempt};
 use crate::text;
 use crate::worker::{Held, UcpWorker};
-use plait::{ConnectionRequest, Listener, Result};
+use plait::{Incoming, Listener, Result};
 use plait_base::error;
 
 pub struct UcpListener {
@@ -16,9 +16,9 @@ pub struct UcpListener {
 }
 
 /// It lives until it is accepted or rejected.
-pub struct ConnRequest(ConnectionRequest);
+pub struct ConnRequest(Incoming);
 
-pub unsafe fn take_client(client: *mut ConnRequest) -> Result<ConnectionRequest> {
+pub unsafe fn take_client(client: *mut ConnRequest) -> Result<Incoming> {
     if client.is_null() {
         return Err(error!(InvalidInput, "the connection request is NULL"));
     }
@@ -26,7 +26,7 @@ pub unsafe fn take_client(client: *mut ConnRequest) -> Result<ConnectionRequest>
 }
 
 /// Runs the handler of the listener that a client came to.
-pub unsafe fn incoming(held: &mut Held<'_>, client: ConnectionRequest) {
+pub unsafe fn incoming(held: &mut Held<'_>, client: Incoming) {
     let (ours, state) = (held.0, held.state());
     let Some(&listener) = state.listeners.iter().find(|it| (***it).inner == client.listener())
     else {

@@ -1,6 +1,7 @@
 //! The lock of a worker that threads share. Callbacks run under it, and may take it again.
 
 use plait_base::lock;
+use plait_base::os::this_thread;
 use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
@@ -70,22 +71,4 @@ impl Lock {
             depth => self.depth.set(depth - 1),
         }
     }
-}
-
-/// A number that no other living thread has, and is not zero.
-#[inline(always)]
-fn this_thread() -> usize {
-    let thread: usize;
-    // SAFETY: the ABI keeps the thread's own pointer there. A call would cost every caller
-    // registers, whether its worker is shared or not.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, pure, readonly, preserves_flags));
-    }
-    // SAFETY: the call has no requirements.
-    #[cfg(not(target_arch = "x86_64"))]
-    unsafe {
-        thread = libc::pthread_self() as usize;
-    }
-    thread
 }

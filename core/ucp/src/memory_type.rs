@@ -2,7 +2,7 @@
 
 use crate::abi::*;
 use crate::request::{Param, param};
-use plait::{Buffer, MemoryType, Region, Result, info};
+use plait::{Buffer, ErrorKind, MemoryType, Region, Result, info, internal};
 use plait_base::error;
 use std::{env, fs};
 
@@ -10,7 +10,7 @@ use std::{env, fs};
 #[inline(always)]
 pub unsafe fn is_host(param: Param) -> bool {
     match param!(param.memory_type if UCP_OP_ATTR_FIELD_MEMORY_TYPE) {
-        None | Some(UCS_MEMORY_TYPE_UNKNOWN) => !info::may_have_gpu_memory(),
+        None | Some(UCS_MEMORY_TYPE_UNKNOWN) => !internal::may_have_gpu_memory(),
         Some(given) => given == UCS_MEMORY_TYPE_HOST,
     }
 }
@@ -48,7 +48,7 @@ pub struct Hint<'a> {
 impl Hint<'_> {
     pub fn of_type(given: Option<u32>) -> Result<Self> {
         let memory = from_ucx(given)?;
-        if memory.is_some_and(MemoryType::is_gpu) && !info::may_have_gpu_memory() {
+        if memory.is_some_and(MemoryType::is_gpu) && !internal::may_have_gpu_memory() {
             info::gpus()?;
         }
         // UCX believes only a hint of host memory, so programs may call pinned memory CUDA's.
@@ -83,16 +83,7 @@ impl Hint<'_> {
 /// Fails if `what`, which the processor is to read or write, lies on a GPU.
 #[inline(always)]
 pub fn need_host(what: &str, addr: *const u8) -> Result<()> {
-    #[cold]
-    fn ask(what: &str, addr: *const u8) -> Result<()> {
-        match MemoryType::of(addr)? {
-            memory if memory.is_gpu() => {
-                Err(error!(Unsupported, "{what} must be host memory, and is {memory} memory"))
-            }
-            _ => Ok(()),
-        }
-    }
-    if info::may_have_gpu_memory() { ask(what, addr) } else { Ok(()) }
+    internal::require_host(addr, ErrorKind::Unsupported, what, "it must be host memory")
 }
 
 /// The bits of the types that this process could have.
@@ -100,12 +91,12 @@ pub fn need_host(what: &str, addr: *const u8) -> Result<()> {
 /// Open MPI asks in every rank, so this starts no driver: that takes long, fixes the visible devices, and
 /// leaves a forked child without CUDA.
 pub fn available() -> u64 {
-    let has_cuda = info::has_running_gpu() || {
+    let has_cuda = internal::has_running_gpu() || {
         let files = fs::read_dir("/dev").into_iter().flatten().flatten();
         let files = files.filter_map(|it| it.file_name().into_string().ok());
         shows_a_gpu(files, env::var("CUDA_VISIBLE_DEVICES").ok().as_deref())
             // The first decides the second.
-            && (info::may_have_gpu_memory() || info::may_have_gpu_driver())
+            && (internal::may_have_gpu_memory() || internal::may_have_gpu_driver())
     };
     let cuda = 1 << UCS_MEMORY_TYPE_CUDA | 1 << UCS_MEMORY_TYPE_CUDA_MANAGED;
     1 << UCS_MEMORY_TYPE_HOST | if has_cuda { cuda } else { 0 }

@@ -8,7 +8,7 @@ use crate::memory_type::{Hint, is_host, need_host};
 use crate::request::{self, Kind, Param, param};
 use crate::status::{self, StatusPtr};
 use crate::worker::{Held, UcpWorker};
-use plait::{Atomic, Buffer, Op, Result, Word, info};
+use plait::{Atomic, Buffer, Op, Result, Word, internal};
 use plait_base::error;
 
 pub const REPLY: &str = "an atomic's reply buffer";
@@ -254,7 +254,7 @@ export!(
     ) -> StatusPtr {
         shortcut!(
             // A hint is about the operand, and not the reply buffer.
-            !info::may_have_gpu_memory(),
+            !internal::may_have_gpu_memory(),
             add_at_once(ep, opcode, operand, count, (remote_addr, rkey), param)
                 .map(|()| StatusPtr::of(UCS_OK)),
             any_atomic(ep, opcode, operand, count, (remote_addr, rkey), param)

@@ -164,9 +164,9 @@ export!(
         let (mut held, filter) = ((*worker).hold_quietly(), Filter::masked(tag, mask));
         let worker = &mut held.state().worker;
         let found = match remove {
-            0 => worker.probe(filter).map(|found| found.map(|envelope| (1, envelope))),
+            0 => worker.try_probe(filter).map(|found| found.map(|envelope| (1, envelope))),
             _ => worker
-                .claim(filter)
+                .try_claim(filter)
                 .map(|found| found.map(|(it, envelope)| (it.to_bits(), envelope))),
         };
         let Ok(Some((handle, envelope))) = found else { return ptr::null_mut() };

@@ -156,7 +156,7 @@ unsafe fn create(
     // UCX's callers free their buffers as soon as a close has completed.
     worker.engine().end_after_copies();
     // That settles which short cuts are taken, even if every buffer comes with a hint.
-    plait::info::may_have_gpu_memory();
+    plait::internal::may_have_gpu_memory();
     let wakeup = Wakeup::new(&worker, params)?;
     let state = State {
         worker,

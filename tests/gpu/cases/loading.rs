@@ -21,9 +21,9 @@ fn host_memory_alone_loads_no_driver_starts_none_and_makes_no_context() {
             party.run(|_| assert!(!cuda::is_loaded() && cuda::is_installed() && cuda::is_loaded()));
         }
         // plait looks for a driver once in each tick of the coarse clock.
-        [a, b]
-            .iter()
-            .for_each(|it| it.run(|_| plait_gpu_tests::until(plait::info::may_have_gpu_memory)));
+        [a, b].iter().for_each(|it| {
+            it.run(|_| plait_gpu_tests::until(plait::internal::may_have_gpu_memory))
+        });
         move_memory(link, Kind::Host);
         [a, b]
             .iter()

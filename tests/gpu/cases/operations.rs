@@ -82,7 +82,7 @@ impl Operation {
         assert!(self != Synchronous || !a.is_done(send), "it completed before its match");
         let receive = match self {
             Claimed => b.start(to, Data::NONE, move |worker, _, buffer| {
-                let (message, envelope) = worker.claim(TAG).unwrap().unwrap();
+                let (message, envelope) = worker.try_claim(TAG).unwrap().unwrap();
                 assert_eq!(envelope.len, data.len);
                 worker.fetch(message, buffer)
             }),
@@ -101,7 +101,7 @@ impl Operation {
 
 fn active(Link { a, b, .. }: &Link, delivery: Delivery, from: Buf, to: Buf, data: Data) {
     let send =
-        a.start(from, data, move |it, to, buffer| it.am_send(to, 3, HEADER, buffer, delivery));
+        a.start(from, data, move |it, to, buffer| it.am_send_with(to, 3, HEADER, buffer, delivery));
     let fetch = b.run(move |side| {
         let (header, payload, message) = side.wait_for(|side| side.actives.pop_front());
         assert_eq!(header, HEADER);

@@ -86,7 +86,7 @@ fn sends_take_what_the_stream_wrote() {
         }
         let data = Data::new(ours.size());
         let (gate, send) = after_write(a, [ours, scratch[0]], data, |it, to, buffer| {
-            it.am_send(to, 1, b"head", buffer, Delivery::Eager)
+            it.am_send_with(to, 1, b"head", buffer, Delivery::Eager)
         });
         others_go_on();
         open(a, gate);

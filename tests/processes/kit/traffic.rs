@@ -1,7 +1,7 @@
 //! Numbered messages whose every byte the receiver checks.
 
 use super::Party;
-use plait::{Buffer, Delivery, Endpoint, Event, Filter, Op, Result};
+use plait::{Buffer, Endpoint, Event, Filter, Op, Result};
 use std::collections::VecDeque;
 use std::fmt;
 use std::str::FromStr;
@@ -53,7 +53,7 @@ impl Party {
     pub fn send(&mut self, kind: Kind, to: Endpoint, index: u64, data: impl Into<Buffer>) -> Op {
         match kind {
             Kind::Tagged => self.tag_send(to, index, data),
-            Kind::Active => self.am_send(to, index as u32, b"", data, Delivery::Auto),
+            Kind::Active => self.am_send(to, index as u32, b"", data),
             Kind::Stream => self.stream_send(to, data),
         }
     }

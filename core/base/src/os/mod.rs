@@ -19,6 +19,24 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+/// A number that no other living thread has, and is not zero.
+#[inline(always)]
+pub fn this_thread() -> usize {
+    let thread: usize;
+    // SAFETY: the ABI keeps the thread's own pointer there. A call would cost every caller
+    // registers, even on the paths that need no lock.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, pure, readonly, preserves_flags));
+    }
+    // SAFETY: the call has no requirements.
+    #[cfg(not(target_arch = "x86_64"))]
+    unsafe {
+        thread = libc::pthread_self() as usize;
+    }
+    thread
+}
+
 /// Unguessable bytes from the kernel.
 pub fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];

@@ -7,7 +7,8 @@ use crate::args::{create, given, release};
 use crate::options::{PLAIT_FOREVER, duration};
 use crate::status::{PLAIT_PENDING, guard, plait_error, plait_status};
 use plait::Result;
-use plait::group::{Request, check_may_wait};
+use plait::group::Request;
+use plait::internal::check_may_wait;
 use plait_base::{error, try_lock};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
@@ -44,7 +45,7 @@ impl plait_request {
             match (try_lock(&self.0), timeout) {
                 (Some(mut request), None) => return request.wait().map(|()| true),
                 (Some(mut request), Some(Duration::ZERO)) => return request.test(),
-                (Some(mut request), Some(timeout)) => return request.wait_timeout(timeout),
+                (Some(mut request), Some(timeout)) => return request.try_wait(timeout),
                 (None, Some(Duration::ZERO)) => return Ok(false),
                 (None, _) => check_may_wait()?,
             }

@@ -4,7 +4,8 @@ use super::finding::{Finding, Status};
 use super::limits;
 use crate::local;
 use plait::Settings;
-use plait::info::{self, Device, RdmaPortInfo};
+use plait::info::{self, Device};
+use plait::internal::{RdmaPortInfo, rdma_ports};
 use rustix::net::{AddressFamily, SocketType, socket};
 use std::os::fd::AsRawFd;
 use std::{fs, mem};
@@ -13,7 +14,7 @@ pub fn examine(settings: &Settings) -> Vec<Finding> {
     let wants_rdma = settings.values().transports.has_rdma();
     let has_ports = local::rdma_ports(settings).is_ok();
     let mut findings = vec![limits::locked_memory(has_ports || needs_rdma(settings))];
-    let (names, ports) = (interface_names(), info::rdma_ports().unwrap_or_default());
+    let (names, ports) = (interface_names(), rdma_ports().unwrap_or_default());
     match info::devices() {
         Ok(up) => findings.extend(interfaces(&names, &up, settings)),
         Err(error) => findings.push(Status::Broken.of("interfaces", error)),

@@ -2,7 +2,7 @@
 
 use super::list;
 use crate::text::columns;
-use plait::info::{Gid, RdmaAtomics, RdmaPortInfo};
+use plait::internal::{Gid, RdmaAtomics, RdmaPortInfo};
 use serde_json::{Value, json};
 use std::net::Ipv6Addr;
 

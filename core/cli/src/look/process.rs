@@ -2,7 +2,8 @@
 
 use super::report::{Context, FORMAT};
 use super::untrusted::Text;
-use plait::{Error, Result, Window, windows};
+use plait::internal::{Window, windows};
+use plait::{Error, Result};
 use plait_base::error;
 use rustix::process::geteuid;
 use serde::Deserialize;

@@ -137,7 +137,8 @@ impl Link<'_> {
     pub fn complain(&mut self, error: &Error) {
         if !is_peers_doing(error) {
             let text = printable(error);
-            let send = self.worker.am_send(self.peer, COMPLAINT_ID, &[], text, Delivery::Eager);
+            let send =
+                self.worker.am_send_with(self.peer, COMPLAINT_ID, &[], text, Delivery::Eager);
             _ = self.worker.wait_timeout(send, COMPLAINT_PATIENCE);
         }
     }
@@ -159,7 +160,7 @@ impl Link<'_> {
     fn await_complaint(&mut self, patience: Duration) -> Option<Error> {
         let deadline = Instant::now() + patience;
         loop {
-            let has_ended = self.worker.probe(Filter::ANY.sent_by(self.peer)).is_err();
+            let has_ended = self.worker.try_probe(Filter::ANY.sent_by(self.peer)).is_err();
             let left = deadline.saturating_duration_since(Instant::now());
             match self.worker.wait_event(Some(if has_ended { Duration::ZERO } else { left })) {
                 Ok(Some(Event::Active(message))) if message.id() == COMPLAINT_ID => {

@@ -3,6 +3,7 @@
 use super::args::Args;
 use crate::Result;
 use plait::info::{self, Device};
+use plait::internal::rdma_ports;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 /// What ucx_perftest calls the device of shared memory.
@@ -61,7 +62,7 @@ fn resolve(args: &Args, host: &str) -> Result<Vec<SocketAddr>> {
 
 /// The device that was asked for, if it is an RDMA port. It has no say in the socket's address.
 pub fn rdma_port(args: &Args) -> Option<&str> {
-    let is_port = |name| info::rdma_ports().is_ok_and(|all| all.iter().any(|it| it.name == name));
+    let is_port = |name| rdma_ports().is_ok_and(|all| all.iter().any(|it| it.name == name));
     args.device.as_deref().filter(|&name| is_port(name))
 }
 

@@ -7,7 +7,7 @@ use super::link::{self, COMPLAINT_ID, Link};
 use super::memory::Memory;
 use crate::pattern::Pattern;
 use crate::{Error, Result};
-use plait::{Buffer, Completion, Delivery, Endpoint, Event, Filter, Message, Op, Worker};
+use plait::{Buffer, Completion, Endpoint, Event, Filter, Message, Op, Worker};
 
 pub const DATA_TAG: u64 = 0x1337;
 const DATA_ID: u32 = COMPLAINT_ID + 1;
@@ -64,7 +64,7 @@ impl Kind for Active {
 
     #[inline(always)]
     fn send(worker: &mut Worker, to: Endpoint, header: &[u8], data: Buffer) -> Op {
-        worker.am_send(to, DATA_ID, header, data, Delivery::Auto)
+        worker.am_send(to, DATA_ID, header, data)
     }
 }
 

@@ -64,6 +64,7 @@ impl<C: Into<Vec<usize>>> From<C> for Blocks {
 /// Data is an input and an output, or one buffer *in place*; ranks may differ in that. Where a buffer
 /// has a block for each rank, the blocks are equal, except in the `_v` forms.
 #[derive(Clone, Debug)]
+#[must_use = "it does nothing until a group runs it"]
 pub struct Collective {
     pub(super) kind: Kind,
     pub(super) root: usize,

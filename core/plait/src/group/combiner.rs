@@ -1,7 +1,7 @@
 //! Reduces a message straight out of the transport's memory, piece by piece as it arrives.
 
 use super::kernels::{Kernel, in_default_mode};
-use super::reduction::Failure;
+use super::reduction::CallbackError;
 use crate::{Lent, Unpack};
 use std::ptr;
 
@@ -39,7 +39,7 @@ impl Combiner {
         offset: usize,
         mut from: *const u8,
         mut len: usize,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), CallbackError> {
         if offset != self.taken || len > self.len - offset {
             return Err("the sender withdrew its message".into());
         }
@@ -76,12 +76,12 @@ impl Unpack for Combiner {
         self.len
     }
 
-    fn unpack(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Failure> {
+    fn unpack(&mut self, offset: usize, bytes: &[u8]) -> Result<(), CallbackError> {
         // SAFETY: it is a slice.
         unsafe { self.take(offset, bytes.as_ptr(), bytes.len()) }
     }
 
-    fn unpack_lent(&mut self, offset: usize, bytes: Lent<'_>) -> Result<bool, Failure> {
+    fn unpack_lent(&mut self, offset: usize, bytes: Lent<'_>) -> Result<bool, CallbackError> {
         // SAFETY: lent bytes are readable, and whatever a faulty peer makes of them is a number.
         unsafe { self.take(offset, bytes.as_ptr(), bytes.len()) }.map(|()| true)
     }

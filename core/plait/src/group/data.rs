@@ -1,7 +1,8 @@
 //! The elements and buffers of collectives.
 
 use super::{Bf16, F16};
-use crate::{MemoryType, Result};
+use crate::internal::require_host;
+use crate::{ErrorKind, Result};
 use plait_base::error;
 use std::fmt;
 
@@ -142,13 +143,8 @@ impl Buffers {
     pub(super) fn check_on_host(&self) -> Result<()> {
         let output = (self.output.0.cast_const(), self.output.1);
         for (addr, _) in self.input.into_iter().chain([output]).filter(|it| it.1 > 0) {
-            let memory = MemoryType::of(addr)?;
-            if memory.is_gpu() {
-                return Err(error!(
-                    Unsupported,
-                    "a collective cannot use {memory} memory: copy it to host or pinned memory"
-                ));
-            }
+            let remedy = "copy it to host or pinned memory";
+            require_host(addr, ErrorKind::Unsupported, "a collective's buffer", remedy)?;
         }
         Ok(())
     }

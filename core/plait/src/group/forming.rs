@@ -3,7 +3,7 @@
 use super::card::{Card, because};
 use super::hub::Hub;
 use super::links::Links;
-use super::reduction::Failure;
+use super::reduction::CallbackError;
 use super::rendezvous::Meeting;
 use super::runner::Runner;
 use super::schedule::Layout;
@@ -67,7 +67,7 @@ impl Group {
         context: &Context,
         rank: usize,
         size: usize,
-        all_gather: impl FnOnce(&[u8], &mut [u8]) -> Result<(), Failure>,
+        all_gather: impl FnOnce(&[u8], &mut [u8]) -> Result<(), CallbackError>,
     ) -> Result<Self> {
         let (worker, card) = introduce(context, rank, size)?;
         let (own, mut all) = (card.padded(), vec![0; size * Card::BYTES]);

@@ -30,7 +30,7 @@ impl Job {
     #[inline(always)]
     pub fn check(collective: &Collective, buffers: &Buffers) -> Result<()> {
         collective.custom().map_or(Ok(()), |custom| custom.check(buffers.datatype))?;
-        if crate::info::may_have_gpu_memory() {
+        if crate::internal::may_have_gpu_memory() {
             buffers.check_on_host()?;
         }
         buffers.check_apart()

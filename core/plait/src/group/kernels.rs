@@ -3,6 +3,7 @@
 //! Every set gives the same bits, so ranks on different processors agree.
 
 use super::{Bf16, Datatype, F16, Reduction};
+use plait_base::cache::prefetch_far;
 
 /// Combines `count` elements of `left` and `right` as `into`. Each is `into` or apart from it, and
 /// none needs alignment.
@@ -29,16 +30,6 @@ impl Vectors {
 /// How far ahead a long vector is loaded. The processor's own prefetching stops at each page.
 const AHEAD_BYTES: usize = 4096;
 
-/// Into the second level of cache, which has room for more misses at once than the first.
-#[inline(always)]
-fn prefetch(_addr: *const u8) {
-    // SAFETY: it is a hint, whatever the address.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_addr.cast());
-    }
-}
-
 /// Reads each block whole before it writes, so the compiler need not prove that nothing overlaps.
 #[inline(always)]
 unsafe fn sweep<T: Copy>(
@@ -56,7 +47,7 @@ unsafe fn sweep<T: Copy>(
             for line in (0..size_of::<[T; LANES]>()).step_by(64) {
                 let ahead =
                     |start: *const T| start.add(at).cast::<u8>().wrapping_add(line + AHEAD_BYTES);
-                [right, into.cast_const()].map(ahead).into_iter().for_each(prefetch);
+                [right, into.cast_const()].map(ahead).into_iter().for_each(prefetch_far);
             }
             let [mut a, b] =
                 [left, right].map(|it| it.add(at).cast::<[T; LANES]>().read_unaligned());

@@ -232,7 +232,13 @@ impl Links {
         write_outcome(&mut notice, Err(&cause.error));
         self.endpoints.retain(|&endpoint| self.worker.path(endpoint).is_some());
         for &endpoint in &self.endpoints {
-            _ = self.worker.am_send(endpoint, NOTICE, &notice.0, Buffer::EMPTY, Delivery::Eager);
+            _ = self.worker.am_send_with(
+                endpoint,
+                NOTICE,
+                &notice.0,
+                Buffer::EMPTY,
+                Delivery::Eager,
+            );
         }
         let mut closing = Closing::begin(&mut self.worker, &self.endpoints);
         closing.wait(&mut self.worker, Deadline::after(Some(FAREWELL)));
@@ -244,7 +250,7 @@ impl Links {
             // No later collective will bring these to light.
             self.take_news();
             self.check_notice(count)?;
-            if let Ok(Some(stray)) = self.worker.probe(Filter::ANY)
+            if let Ok(Some(stray)) = self.worker.try_probe(Filter::ANY)
                 && let Some(rank) = self.endpoints.iter().position(|&it| it == stray.sender)
             {
                 signature::check_unreceived(rank, stray.tag, count).map_err(Trouble::Own)?;

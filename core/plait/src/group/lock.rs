@@ -4,28 +4,21 @@
 //! of a short broadcast's time. Here the rare side pays instead: any other thread first withdraws the
 //! favour, with a `membarrier` call, and the favourite earns it again.
 
-use plait_base::os::barrier;
+use plait_base::os::{barrier, this_thread};
 use plait_base::{lock, try_lock};
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 use std::sync::{Mutex, MutexGuard};
+use std::thread;
 use std::time::Duration;
-use std::{ptr, thread};
 
 /// So many uses in a row earn the favour. They save about what withdrawing it costs.
 const EARNING_USES: u32 = 256;
 /// A thread that waits for the favourite to leave yields so often, and then sleeps between looks.
 const YIELDS: usize = 100;
 const NAP: Duration = Duration::from_micros(200);
-
-/// A number that no other living thread has, and is not zero.
-#[inline(always)]
-pub fn this_thread() -> usize {
-    thread_local!(static PLACE: u8 = const { 0 });
-    PLACE.with(|place| ptr::from_ref(place).addr())
-}
 
 pub struct Lock<T> {
     /// It holds how often the favourite has [used](Held::earn_favour) the lock since anyone else.

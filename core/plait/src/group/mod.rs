@@ -34,10 +34,10 @@ mod job;
 mod kernels;
 mod links;
 mod lock;
-mod patience;
+pub(crate) mod patience;
 mod plan;
 mod recent;
-mod reduction;
+pub(crate) mod reduction;
 mod rendezvous;
 mod request;
 mod runner;
@@ -47,9 +47,8 @@ mod signature;
 pub use collective::{Blocks, Collective};
 pub use data::{Buffers, Data, Datatype, Element};
 pub use half::{Bf16, F16};
-pub use patience::set_interrupt_check;
-pub use reduction::{Custom, Reduction, check_may_wait};
-pub use request::{Failed, Request};
+pub use reduction::{Custom, Reduction};
+pub use request::{Failure, Request};
 
 use crate::{Context, Result};
 use hub::Hub;
@@ -108,7 +107,7 @@ impl Group {
         &self,
         collective: Collective,
         data: D,
-    ) -> Result<Request<D>, Failed<D>> {
+    ) -> Result<Request<D>, Failure<D>> {
         self.prepare(collective, data)?.started()
     }
 
@@ -118,7 +117,7 @@ impl Group {
         &self,
         collective: Collective,
         data: D,
-    ) -> Result<Request<D>, Failed<D>> {
+    ) -> Result<Request<D>, Failure<D>> {
         Request::new(&self.hub, collective, data)
     }
 

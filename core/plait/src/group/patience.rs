@@ -13,7 +13,6 @@ static IS_INTERRUPTED: OnceLock<fn() -> bool> = OnceLock::new();
 
 /// Makes callers that wait in any group ask `check` now and then, with no lock held. If it says yes,
 /// their call fails as `Canceled`, and so does its group. Only the first `check` is kept.
-#[doc(hidden)]
 pub fn set_interrupt_check(check: fn() -> bool) {
     _ = IS_INTERRUPTED.set(check);
 }

@@ -1,16 +1,16 @@
 //! How elements are combined.
 
-use super::lock::this_thread;
 use super::{Datatype, Element};
 use crate::{Error, Result};
 use plait_base::error;
+use plait_base::os::this_thread;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{fmt, slice};
 
-pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type CallbackError = Box<dyn std::error::Error + Send + Sync>;
 
 /// How a collective combines the ranks' elements.
 ///
@@ -41,7 +41,7 @@ pub enum Reduction {
 #[derive(Clone)]
 pub struct Custom(Arc<Function<Combine>>);
 
-type Combine = dyn Fn(&[u8], &mut [u8]) -> Result<(), Failure> + Send + Sync;
+type Combine = dyn Fn(&[u8], &mut [u8]) -> Result<(), CallbackError> + Send + Sync;
 
 struct Function<F: ?Sized> {
     commutes: bool,
@@ -91,7 +91,7 @@ impl Reduction {
     /// As [`custom`](Self::custom), on the bytes of whole elements of any type. It may fail.
     pub fn custom_bytes(
         commutes: bool,
-        combine: impl Fn(&[u8], &mut [u8]) -> Result<(), Failure> + Send + Sync + 'static,
+        combine: impl Fn(&[u8], &mut [u8]) -> Result<(), CallbackError> + Send + Sync + 'static,
     ) -> Self {
         Self::Custom(Custom(Arc::new(Function { commutes, datatype: None, combine })))
     }
@@ -120,7 +120,6 @@ thread_local! {
 }
 
 /// For a front end that found a request in another call's hands: a reduction must not wait for it.
-#[doc(hidden)]
 pub fn check_may_wait() -> Result<()> {
     if IS_REDUCING.get() { Err(reentered()) } else { Ok(()) }
 }

@@ -33,7 +33,7 @@ enum State {
 
 /// An error, with the data of its collective. It converts to the error.
 #[non_exhaustive]
-pub struct Failed<D> {
+pub struct Failure<D> {
     /// The cause.
     pub error: Error,
     /// The data, which nothing uses any more.
@@ -45,7 +45,7 @@ impl<D: Data + Send + 'static> Request<D> {
         hub: &Arc<Hub>,
         collective: Collective,
         mut data: D,
-    ) -> Result<Self, Failed<D>> {
+    ) -> Result<Self, Failure<D>> {
         let buffers = data.buffers();
         let plan = hub.lock().and_then(|mut runner| {
             runner.check_open()?;
@@ -56,14 +56,14 @@ impl<D: Data + Send + 'static> Request<D> {
                 let (hub, data) = (hub.clone(), Some(Box::new(data)));
                 Ok(Self { hub, collective, plan, data, state: State::Over(Ok(())) })
             }
-            Err(error) => Err(Failed { error, data }),
+            Err(error) => Err(Failure { error, data }),
         }
     }
 
-    pub(super) fn started(mut self) -> Result<Self, Failed<D>> {
+    pub(super) fn started(mut self) -> Result<Self, Failure<D>> {
         match self.start() {
             Ok(()) => Ok(self),
-            Err(error) => Err(Failed { error, data: self.into_data() }),
+            Err(error) => Err(Failure { error, data: self.into_data() }),
         }
     }
 
@@ -101,7 +101,7 @@ impl<D: Data + Send + 'static> Request<D> {
     }
 
     /// As [`wait`](Self::wait), for up to `timeout`. Returns whether it has finished; if not, it goes on.
-    pub fn wait_timeout(&mut self, timeout: Duration) -> Result<bool> {
+    pub fn try_wait(&mut self, timeout: Duration) -> Result<bool> {
         self.wait_until(Deadline::after(Some(timeout)))
     }
 
@@ -114,7 +114,7 @@ impl<D: Data + Send + 'static> Request<D> {
             // Another thread is driving it.
             return Ok(false);
         }
-        self.wait_timeout(Duration::ZERO)
+        self.try_wait(Duration::ZERO)
     }
 
     fn wait_until(&mut self, deadline: Deadline) -> Result<bool> {
@@ -139,12 +139,12 @@ impl<D: Data + Send + 'static> Request<D> {
     ///
     /// # Panics
     /// Within a reduction of its own group, where it can neither wait nor give up the data.
-    pub fn finish(mut self) -> Result<D, Failed<D>> {
+    pub fn finish(mut self) -> Result<D, Failure<D>> {
         let outcome = self.wait();
         assert!(self.data().is_some() || self.hub.lineage.is_inherited(), "{outcome:?}");
         match outcome {
             Ok(()) => Ok(self.into_data()),
-            Err(error) => Err(Failed { error, data: self.into_data() }),
+            Err(error) => Err(Failure { error, data: self.into_data() }),
         }
     }
 }
@@ -169,22 +169,22 @@ impl<D: Data + Send + 'static> fmt::Debug for Request<D> {
     }
 }
 
-impl<D> From<Failed<D>> for Error {
-    fn from(refused: Failed<D>) -> Self {
-        refused.error
+impl<D> From<Failure<D>> for Error {
+    fn from(failure: Failure<D>) -> Self {
+        failure.error
     }
 }
 
-impl<D> fmt::Debug for Failed<D> {
+impl<D> fmt::Debug for Failure<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.error.fmt(f)
     }
 }
 
-impl<D> fmt::Display for Failed<D> {
+impl<D> fmt::Display for Failure<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.error.fmt(f)
     }
 }
 
-impl<D> std::error::Error for Failed<D> {}
+impl<D> std::error::Error for Failure<D> {}

@@ -3,7 +3,7 @@
 use super::claims::{Claimed, claimed};
 use super::framing::{Encoded, FRAMES, RESERVED_IDS};
 use super::inbox::Kind;
-use super::message::{self, Active, Request};
+use super::message::{self, ActiveMessage, Request};
 use super::operation::{Finish, Owner, ended, succeeded, transferred};
 use super::plain::{self, Purpose, Started};
 use super::slots::{Job, Line, Outcome};
@@ -194,7 +194,7 @@ impl Connection {
         delivery: Delivery,
     ) -> Transfer {
         self.transfer(payload.into(), |worker, to, payload| match id {
-            ..RESERVED_IDS => worker.am_send(to, id, header, payload, delivery),
+            ..RESERVED_IDS => worker.am_send_with(to, id, header, payload, delivery),
             _ => {
                 let why = error!(InvalidInput, "ids from {RESERVED_IDS:#x} on are plait's own");
                 Op::failed(why, Some(to), payload)
@@ -203,7 +203,7 @@ impl Connection {
     }
 
     /// Receives the next active message, whatever its id.
-    pub fn am_recv(&self) -> Operation<Active> {
+    pub fn am_recv(&self) -> Operation<ActiveMessage> {
         self.take(Kind::Active, message::active)
     }
 
@@ -243,7 +243,7 @@ impl Connection {
         };
         let Encoded { header, payload } = encoded;
         self.submit(payload, purpose, finish, |state, to, payload| {
-            state.worker.am_send(to, id, &header, payload, Delivery::Auto)
+            state.worker.am_send(to, id, &header, payload)
         })
     }
 

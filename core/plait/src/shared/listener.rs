@@ -3,7 +3,7 @@
 use super::operation::{Finish, Owner};
 use super::slots::{Line, Outcome};
 use super::{Connection, Operation, SharedWorker, lines, peers};
-use crate::{ConnectionRequest, Path, Result};
+use crate::{Path, Result};
 use std::net::SocketAddr;
 
 /// A socket on which a [`SharedWorker`] takes clients. Dropping it [closes](Self::close) it.
@@ -66,7 +66,7 @@ fn client(outcome: Outcome, owner: Option<Owner>) -> Result<Incoming> {
 #[derive(Debug)]
 pub struct Incoming {
     worker: SharedWorker,
-    request: ConnectionRequest,
+    request: crate::Incoming,
 }
 
 impl Incoming {

@@ -11,7 +11,7 @@ use std::fmt;
 /// An active message that has been received.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Active {
+pub struct ActiveMessage {
     /// The id that the sender gave it.
     pub id: u32,
     /// Its endpoint, of which [`connection`](super::SharedWorker::connection) gives a handle.
@@ -88,10 +88,10 @@ impl fmt::Debug for Request {
     }
 }
 
-pub(super) fn active(outcome: Outcome, _: Option<Owner>) -> Result<Active> {
+pub(super) fn active(outcome: Outcome, _: Option<Owner>) -> Result<ActiveMessage> {
     let Outcome::Parcel(mut parcel) = outcome else { return Err(outcome.into_error()) };
     let payload = parcel.take_payload()?.into_vec().unwrap_or_default();
-    Ok(Active { id: parcel.id, sender: parcel.sender, header: parcel.header, payload })
+    Ok(ActiveMessage { id: parcel.id, sender: parcel.sender, header: parcel.header, payload })
 }
 
 pub(super) fn frames(outcome: Outcome, _: Option<Owner>) -> Result<Vec<Vec<u8>>> {

@@ -52,7 +52,7 @@
 //! and must not use the worker.
 
 // What the program holds.
-mod batches;
+pub(crate) mod batches;
 mod claims;
 mod connection;
 mod driver;
@@ -86,14 +86,12 @@ mod slots;
 mod state;
 mod tags;
 
-#[doc(hidden)]
-pub use batches::OperationId;
 pub use claims::Claimed;
 pub use connection::Connection;
 pub use driver::Driver;
 pub use framing::RESERVED_IDS;
 pub use listener::{Incoming, Listener};
-pub use message::{Active, Request};
+pub use message::{ActiveMessage, Request};
 pub use operation::{Failure, Operation, Transfer};
 pub use stream::Stream;
 pub use worker::SharedWorker;

@@ -47,8 +47,21 @@ impl Connection {
         key: &RemoteKey,
         offset: usize,
         atomic: Atomic<T>,
-    ) -> Operation<u64> {
-        let value: Finish<u64, Error> = |outcome, owner| Ok(transferred(outcome, owner)?.value());
+    ) -> Operation<T> {
+        self.fetch_atomic_as(key, offset, atomic)
+    }
+
+    /// As [`fetch_atomic`](Self::fetch_atomic), for a binding that wants one type for both widths.
+    #[doc(hidden)]
+    #[inline]
+    pub fn fetch_atomic_as<T: Word, Value: Word>(
+        &self,
+        key: &RemoteKey,
+        offset: usize,
+        atomic: Atomic<T>,
+    ) -> Operation<Value> {
+        let value: Finish<Value, Error> =
+            |outcome, owner| Ok(Value::from_widened(transferred(outcome, owner)?.value()));
         self.submit(Buffer::EMPTY, Purpose::Other, value, |state, to, _| {
             state.kept_up(false).atomic(to, key, offset, Action::new(atomic, true))
         })

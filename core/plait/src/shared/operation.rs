@@ -1,9 +1,10 @@
 //! An operation that can be awaited or waited for.
 
+use super::batches::OperationId;
 use super::plain::Started;
 use super::slots::{Job, Outcome};
 use super::state::State;
-use super::{Connection, OperationId, SharedWorker, batches, green, polling, runtime, waiting};
+use super::{Connection, SharedWorker, batches, green, polling, runtime, waiting};
 use crate::worker::after;
 use crate::{Buffer, Completion, Error, ErrorKind, Result};
 use plait_base::clock::{self, Nanos};

@@ -8,7 +8,7 @@ use super::slots::{Job, Line, Outcome};
 use super::state::State;
 use super::{calls, roaming, tags};
 use crate::wireup::Arrival;
-use crate::{ConnectOptions, ConnectionRequest, Endpoint, Error, Listener, Op, Result};
+use crate::{ConnectOptions, Endpoint, Error, Incoming, Listener, Op, Result};
 use plait_base::error;
 use plait_base::slab::Key;
 use plait_protocol::Parting;
@@ -53,7 +53,7 @@ pub struct Closing {
 pub struct Peers {
     /// By the number of the endpoint, which the engine reuses only after a close.
     table: Vec<Option<Box<Peer>>>,
-    pub listeners: HashMap<Listener, Queue<ConnectionRequest>>,
+    pub listeners: HashMap<Listener, Queue<Incoming>>,
     pub closing: HashMap<Endpoint, Closing>,
     pub joined: Queue<Endpoint>,
     pub roaming: Roaming,

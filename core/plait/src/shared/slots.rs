@@ -3,9 +3,7 @@
 use super::lines::Wish;
 use super::{calls, claims, inbox, plain, reads, tags};
 use crate::inspect::{Notes, Wait};
-use crate::{
-    Completion, ConnectionRequest, Endpoint, Envelope, Error, Filter, Listener, RequestId,
-};
+use crate::{Completion, Endpoint, Envelope, Error, Filter, Incoming, Listener, RequestId};
 use plait_base::clock::Nanos;
 use plait_base::slab::{Key, Slab};
 use plait_protocol::Landed;
@@ -18,7 +16,7 @@ pub enum Outcome {
     Landed(Landed),
     Probed(Envelope),
     Claimed(claims::Claim),
-    Client(ConnectionRequest),
+    Client(Incoming),
     /// An endpoint with one more handle counted.
     Connected(Endpoint),
     Parcel(inbox::Parcel),

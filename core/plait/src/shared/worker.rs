@@ -7,7 +7,7 @@ use super::operation::{Finish, Owner, transferred};
 use super::plain::Started;
 use super::slots::{Job, Line, Outcome};
 use super::state::State;
-use super::{Active, Claimed, Connection, Driver, Listener, Operation, Transfer};
+use super::{ActiveMessage, Claimed, Connection, Driver, Listener, Operation, Transfer};
 use super::{lines, message, peers, tags, waiting};
 use crate::counters::{self, Counter};
 use crate::wireup::resolve;
@@ -216,7 +216,7 @@ impl SharedWorker {
     }
 
     /// Receives the next active message of some peer. Peers whose messages wait take turns.
-    pub fn am_recv(&self) -> Operation<Active> {
+    pub fn am_recv(&self) -> Operation<ActiveMessage> {
         self.own(self.start(|it| Err(lines::join(it, Line::AnyInbox, false))), message::active)
     }
 

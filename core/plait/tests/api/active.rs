@@ -37,7 +37,7 @@ fn every_size_arrives_by_every_delivery() {
     everywhere(|p, ab, _| {
         for (len, delivery) in p.sizes(MIB).into_iter().flat_map(|n| DELIVERIES.map(|it| (n, it))) {
             let (id, header, payload) = (!(len as u32), noise(len % 23, 1), noise(len, len));
-            let send = p.a().am_send(ab, id, header, payload, delivery);
+            let send = p.a().am_send_with(ab, id, header, payload, delivery);
             let came_along = expect(p, id, header, payload);
             assert_eq!(p.succeeds(send), len);
             match delivery {
@@ -56,13 +56,13 @@ fn headers_reach_their_limit_and_no_further() {
             for header_len in [0, 1, 40, KIB, MAX_HEADER - 1, MAX_HEADER] {
                 for payload in [noise(0, 0), noise(100 * KIB, 1)] {
                     let mut header = noise(header_len, 2).to_vec();
-                    let send = p.a().am_send(ab, 1, &header, payload, delivery);
+                    let send = p.a().am_send_with(ab, 1, &header, payload, delivery);
                     header.fill(0);
                     expect(p, 1, noise(header_len, 2), payload);
                     p.succeeds(send);
                 }
             }
-            let send = p.a().am_send(ab, 1, noise(MAX_HEADER + 1, 0), vec![7], delivery);
+            let send = p.a().am_send_with(ab, 1, noise(MAX_HEADER + 1, 0), vec![7], delivery);
             assert_eq!(p.fails(send, ErrorKind::Limit).into_vec().unwrap(), [7]);
         }
         p.no_event(B);
@@ -75,10 +75,10 @@ fn an_eager_payload_reaches_64_mib_and_no_further() {
         |way| way.direct_copy == "auto" && !way.by_listener,
         &[("eager_budget", "1 MiB")],
         |p, ab, _| {
-            let send = p.a().am_send(ab, 1, &[], noise(64 * MIB + 1, 0), Delivery::Eager);
+            let send = p.a().am_send_with(ab, 1, &[], noise(64 * MIB + 1, 0), Delivery::Eager);
             p.fails(send, ErrorKind::Limit);
             let (header, payload) = (noise(MAX_HEADER, 1), noise(capped(64 * MIB), 2));
-            let send = p.a().am_send(ab, 2, header, payload, Delivery::Eager);
+            let send = p.a().am_send_with(ab, 2, header, payload, Delivery::Eager);
             assert!(expect(p, 2, header, payload));
             p.succeeds(send);
         },
@@ -88,10 +88,10 @@ fn an_eager_payload_reaches_64_mib_and_no_further() {
 #[test]
 fn a_reply_goes_back_by_the_sender() {
     everywhere(|p, ab, ba| {
-        let ask = p.a().am_send(ab, 1, b"ask", Buffer::EMPTY, Delivery::Auto);
+        let ask = p.a().am_send(ab, 1, b"ask", Buffer::EMPTY);
         let sender = next(p, B, |message| message.sender());
         assert_eq!(sender, ba);
-        let reply = p.b().am_send(sender, 2, b"answer", "payload", Delivery::Auto);
+        let reply = p.b().am_send(sender, 2, b"answer", "payload");
         next(p, A, |message| {
             let (mut short, mut long) = ([0; 3], [0; 9]);
             assert_eq!((message.id(), message.sender()), (2, ab));
@@ -99,7 +99,7 @@ fn a_reply_goes_back_by_the_sender() {
             assert_eq!((message.payload().unwrap().copy_to(&mut long), &long), (7, b"payload\0\0"));
         });
         assert_eq!([ask, reply].map(|send| p.succeeds(send)), [0, 7]);
-        assert_eq!(p.b().probe(Filter::ANY), Ok(None));
+        assert_eq!(p.b().try_probe(Filter::ANY), Ok(None));
     });
 }
 
@@ -108,7 +108,7 @@ fn messages_unseen_for_long_come_whole_and_in_order() {
     everywhere(|p, ab, _| {
         let payload = |n: usize| noise([8, 3000, 0, 50 * KIB, 41, 300 * KIB, 700][n % 7], n);
         let sends: Vec<_> = (0..300)
-            .map(|n| p.a().am_send(ab, n as u32, noise(n, n), payload(n), DELIVERIES[n % 3]))
+            .map(|n| p.a().am_send_with(ab, n as u32, noise(n, n), payload(n), DELIVERIES[n % 3]))
             .collect();
         (0..2000).for_each(|_| _ = p.step());
         p.works();
@@ -125,7 +125,7 @@ fn kept_messages_block_nothing_and_are_fetched_in_any_order() {
         |p, ab, _| {
             let payload = |n: usize| noise([0, 30, 900, 20 * KIB][n % 4], n);
             let sends: Vec<_> = (0..600)
-                .map(|n| p.a().am_send(ab, 1, b"header", payload(n), DELIVERIES[n % 3]))
+                .map(|n| p.a().am_send_with(ab, 1, b"header", payload(n), DELIVERIES[n % 3]))
                 .collect();
             let kept: Vec<_> = (0..600).map(|_| next(p, B, |message| message.keep())).collect();
             p.works();
@@ -141,17 +141,17 @@ fn kept_messages_block_nothing_and_are_fetched_in_any_order() {
 #[test]
 fn a_payload_that_is_declined_or_ignored_fails_its_send() {
     everywhere(|p, ab, _| {
-        let send = pending(p.a().am_send(ab, 1, &[], noise(LARGE, 0), Delivery::Auto));
+        let send = pending(p.a().am_send(ab, 1, &[], noise(LARGE, 0)));
         let message = next(p, B, |message| message.keep());
         p.stays_pending(send);
         p.b().decline(message).unwrap();
         p.fails(send, ErrorKind::Rejected);
 
-        let send = p.a().am_send(ab, 2, &[], "ignored", Delivery::Rendezvous);
+        let send = p.a().am_send_with(ab, 2, &[], "ignored", Delivery::Rendezvous);
         next(p, B, |message| assert!(message.payload().is_none()));
         p.fails(send, ErrorKind::Rejected);
 
-        let send = p.a().am_send(ab, 3, &[], "eager", Delivery::Eager);
+        let send = p.a().am_send_with(ab, 3, &[], "eager", Delivery::Eager);
         let message = next(p, B, |message| message.keep());
         p.b().decline(message).unwrap();
         p.succeeds(send);
@@ -163,7 +163,7 @@ fn a_payload_that_is_declined_or_ignored_fails_its_send() {
 fn a_kept_payload_outlives_its_endpoint_if_it_had_arrived() {
     between_two(|p, ab, ba| {
         let sends = [Delivery::Eager, Delivery::Rendezvous]
-            .map(|delivery| p.a().am_send(ab, 1, &[], "payload", delivery));
+            .map(|delivery| p.a().am_send_with(ab, 1, &[], "payload", delivery));
         let [arrived, waiting] = [(); 2].map(|()| next(p, B, |message| message.keep()));
         let abort = p.b().abort(ba);
         p.succeeds(abort);
@@ -186,7 +186,7 @@ fn a_deadline_does_not_beat_a_message_that_arrived_behind_an_active_one() {
             p.works();
             p.settle();
             let receive = p.recv(1, 8);
-            let sends = [p.a().am_send(ab, 1, b"", "first", Delivery::Auto), p.send(1, "second")];
+            let sends = [p.a().am_send(ab, 1, b"", "first"), p.send(1, "second")];
             assert!(sends.iter().all(|send| send.pending().is_none()));
             let done = p.b().wait_timeout(receive, std::time::Duration::ZERO).ok().unwrap();
             assert_eq!(done.data().unwrap(), b"second");

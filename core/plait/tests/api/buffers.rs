@@ -138,7 +138,7 @@ fn active_messages_mix_all_shapes() {
     everywhere(|p, ab, _| {
         for delivery in [Delivery::Eager, Delivery::Rendezvous] {
             for_mixes(|data, source, room| {
-                let send = p.a().am_send(ab, 1, b"header", source, delivery);
+                let send = p.a().am_send_with(ab, 1, b"header", source, delivery);
                 let (header, kept) = active::next(p, B, |it| (it.header().to_vec(), it.keep()));
                 assert_eq!(header, b"header");
                 let fetch = p.b().fetch(kept, room);
@@ -200,7 +200,7 @@ fn a_buffer_of_the_wrong_direction_is_refused_and_takes_no_message() {
             assert_eq!(p.fails(send, ErrorKind::InvalidInput).len(), 1);
         }
         let send = p.send(1, "waiting");
-        let (message, _) = p.until(|net| net.b().claim(1).unwrap());
+        let (message, _) = p.until(|net| net.b().try_claim(1).unwrap());
         // Only a vector among them serves both ways.
         for source in sources(noise(7, 0)).into_iter().filter_map(|it| it.into_vec().err()) {
             let receive = p.b().tag_recv(1, source);

@@ -24,7 +24,7 @@ fn an_unmatched_send_is_cancelled() {
                 p.a().cancel(send).unwrap();
                 assert_eq!(p.fails(send, ErrorKind::Canceled).into_vec().unwrap().len(), 64 * MIB);
                 p.works();
-                assert_eq!(p.b().probe(Filter::ANY), Ok(None));
+                assert_eq!(p.b().try_probe(Filter::ANY), Ok(None));
             }
         },
     );
@@ -59,7 +59,7 @@ fn sends_time_out() {
         sends.into_iter().for_each(|send| _ = p.fails(send, ErrorKind::TimedOut));
         assert!(start.elapsed() >= SOON);
         p.works();
-        assert_eq!(p.b().probe(Filter::ANY), Ok(None));
+        assert_eq!(p.b().try_probe(Filter::ANY), Ok(None));
     });
 }
 
@@ -151,8 +151,8 @@ fn an_active_message_that_waits_for_credit_is_cancelled() {
         |_| true,
         &[("eager_budget", "0")],
         |p, ab, _| {
-            let [first, second, third] =
-                [1, 2, 3].map(|id| p.a().am_send(ab, id, &[], noise(LARGE, 0), Delivery::Eager));
+            let [first, second, third] = [1, 2, 3]
+                .map(|id| p.a().am_send_with(ab, id, &[], noise(LARGE, 0), Delivery::Eager));
             p.succeeds(first);
             let second = pending(second);
             p.stays_pending(second);

@@ -68,7 +68,7 @@ fn a_scripted_exchange_gives_its_known_totals() {
         for (len, delivery) in
             [(20, Delivery::Auto), (9000, Delivery::Eager), (LARGE, Delivery::Auto)]
         {
-            let send = p.a().am_send(ab, 1, b"head", noise(len, 3), delivery);
+            let send = p.a().am_send_with(ab, 1, b"head", noise(len, 3), delivery);
             expect(p, 1, b"head", noise(len, 3));
             p.succeeds(send);
         }

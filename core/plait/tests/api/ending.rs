@@ -3,7 +3,7 @@
 use crate::active;
 use crate::kit::*;
 use plait::ErrorKind::{Canceled, Closed, InvalidInput, PeerLost, TimedOut};
-use plait::{Delivery, Filter, Worker};
+use plait::{Filter, Worker};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -19,7 +19,7 @@ fn a_close_ends_the_receives_that_name_the_peer() {
         [named, read, own].into_iter().for_each(|op| _ = p.fails(op, Closed));
         p.succeeds(close);
         assert_eq!(p.closed(B), ba);
-        assert_eq!(kind(p.b().probe(Filter::ANY.sent_by(ba))), Closed);
+        assert_eq!(kind(p.b().try_probe(Filter::ANY.sent_by(ba))), Closed);
         let late = p.recv(Filter::ANY.sent_by(ba), 9);
         p.fails(late, Closed);
         let close = p.b().close(ba);
@@ -34,7 +34,7 @@ fn a_close_ends_the_receives_that_name_the_peer() {
 fn everything_sent_before_a_close_outlives_the_sender_and_the_endpoint() {
     between_two(|p, ab, ba| {
         let mut ops: Vec<_> = (0..1000).map(|n| p.send(1, noise(n, n))).collect();
-        ops.push(p.a().am_send(ab, 4, b"header", "payload", Delivery::Auto));
+        ops.push(p.a().am_send(ab, 4, b"header", "payload"));
         ops.push(p.a().stream_send(ab, "bytes"));
         ops.push(p.a().close(ab));
         ops.into_iter().for_each(|op| _ = p.succeeds(op));
@@ -60,11 +60,9 @@ fn everything_sent_before_a_close_outlives_the_sender_and_the_endpoint() {
 fn a_shutdown_ends_one_direction() {
     between_two(|p, ab, ba| {
         let shutdown = p.a().shutdown(ab);
-        for late in [
-            p.send(1, "late"),
-            p.a().stream_send(ab, "late"),
-            p.a().am_send(ab, 1, &[], "late", Delivery::Auto),
-        ] {
+        for late in
+            [p.send(1, "late"), p.a().stream_send(ab, "late"), p.a().am_send(ab, 1, &[], "late")]
+        {
             p.fails(late, Closed);
         }
         p.succeeds(shutdown);
@@ -123,7 +121,7 @@ fn a_close_past_its_deadline_is_forced() {
         assert_eq!(kind(p.a().wait_timeout(close, SOON).ok()), TimedOut);
         p.fails(send, TimedOut);
         assert_eq!(p.failed(B), (ba, PeerLost));
-        assert_eq!(p.b().probe(1), Ok(None));
+        assert_eq!(p.b().try_probe(1), Ok(None));
     });
 }
 
@@ -178,7 +176,7 @@ fn an_abort_fails_both_sides_but_no_receive_from_any_peer() {
 
         let late = [p.b().tag_send(ba, 1, "late"), p.b().flush(ba)];
         late.into_iter().for_each(|op| _ = p.fails(op, PeerLost));
-        assert_eq!(p.b().probe(1), Ok(None));
+        assert_eq!(p.b().try_probe(1), Ok(None));
         let receive = p.recv(Filter::tag(9).sent_by(ba), 9);
         p.gives(receive, b"whole");
         p.succeeds(whole);

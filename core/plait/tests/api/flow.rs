@@ -61,7 +61,7 @@ fn a_flush_covers_earlier_sends_and_waits_for_no_match() {
         let small: Vec<_> = (0..300).map(|n| p.send(1, noise(4 * KIB, n))).collect();
         let large = pending(p.send(2, noise(LARGE, 0)));
         let sync = pending(p.a().tag_send_sync(ab, 3, "sync"));
-        let announced = pending(p.a().am_send(ab, 1, &[], "later", Delivery::Rendezvous));
+        let announced = pending(p.a().am_send_with(ab, 1, &[], "later", Delivery::Rendezvous));
         let flush = p.a().flush(ab);
         p.succeeds(flush);
         for send in small.iter().filter_map(Op::pending) {
@@ -70,7 +70,7 @@ fn a_flush_covers_earlier_sends_and_waits_for_no_match() {
         if p.way.is_remote() {
             // The sender makes no call from here on.
             let mut receiver = Net::of(p.workers.pop());
-            receiver.until(|net| net.b().probe(3).unwrap());
+            receiver.until(|net| net.b().try_probe(3).unwrap());
             p.workers.append(&mut receiver.workers);
         }
         [large, sync, announced].into_iter().for_each(|send| p.stays_pending(send));
@@ -97,8 +97,8 @@ fn a_silent_sender_holds_up_no_other_when_the_budget_is_spent() {
         let mut net = way.net(3, &[("eager_budget", "0"), ("rndv_threshold", "inf")]);
         let [silent, other] = [1, 2].map(|sender| way.join(&mut net, sender, 0).0);
         let payload = noise(100 * KIB, 0);
-        pending(net.at(1).am_send(silent, 1, &[], payload, Delivery::Eager));
-        let send = net.at(2).am_send(other, 2, &[], payload, Delivery::Auto);
+        pending(net.at(1).am_send_with(silent, 1, &[], payload, Delivery::Eager));
+        let send = net.at(2).am_send(other, 2, &[], payload);
         let _silent = net.workers.remove(1);
         let message = net.event(0, |event| match event {
             Event::Active(message) if message.id() == 2 => message.keep(),
@@ -121,7 +121,7 @@ fn both_sides_close_with_active_messages_that_nobody_looks_at() {
             for &(side, end) in ends {
                 for n in 0..1000 {
                     let delivery = [Delivery::Auto, Delivery::Eager][n % 2];
-                    ops.push(p.at(side).am_send(end, 1, &[], noise(KIB, n), delivery));
+                    ops.push(p.at(side).am_send_with(end, 1, &[], noise(KIB, n), delivery));
                 }
             }
             let closes: Vec<_> = ends.iter().map(|&(side, end)| p.at(side).close(end)).collect();
@@ -141,8 +141,8 @@ fn no_setting_makes_a_receiver_allocate_more_than_the_eager_limit() {
         unbounded,
         |p, ab, _| {
             let send = pending(p.a().tag_send(ab, 1, vec![0; 64 * MIB + 1]));
-            assert_eq!(p.until(|p| p.b().probe(1).unwrap()).len, 64 * MIB + 1);
-            let (message, _) = p.b().claim(1).unwrap().unwrap();
+            assert_eq!(p.until(|p| p.b().try_probe(1).unwrap()).len, 64 * MIB + 1);
+            let (message, _) = p.b().try_claim(1).unwrap().unwrap();
             p.b().decline(message).unwrap();
             p.fails(send, ErrorKind::Rejected);
         },

@@ -2,7 +2,7 @@
 
 use crate::kit::*;
 use plait::ErrorKind::{Canceled, InvalidInput};
-use plait::{Delivery, Endpoint, Event, Filter, Message, Op, RequestId, Worker};
+use plait::{Endpoint, Event, Filter, Message, Op, RequestId, Worker};
 
 #[track_caller]
 fn refused(op: Op) {
@@ -15,7 +15,7 @@ fn refuses_endpoint(worker: &mut Worker, endpoint: Endpoint) {
     refused(worker.tag_send(endpoint, 1, "x"));
     refused(worker.tag_send_sync(endpoint, 1, "x"));
     refused(worker.tag_recv(filter, vec![0]));
-    refused(worker.am_send(endpoint, 1, &[], "x", Delivery::Auto));
+    refused(worker.am_send(endpoint, 1, &[], "x"));
     refused(worker.stream_send(endpoint, "x"));
     refused(worker.stream_recv(endpoint, vec![0]));
     refused(worker.stream_recv_all(endpoint, vec![0]));
@@ -23,8 +23,8 @@ fn refuses_endpoint(worker: &mut Worker, endpoint: Endpoint) {
     refused(worker.shutdown(endpoint));
     refused(worker.close(endpoint));
     refused(worker.abort(endpoint));
-    assert_eq!(kind(worker.probe(filter)), InvalidInput);
-    assert_eq!(kind(worker.claim(filter)), InvalidInput);
+    assert_eq!(kind(worker.try_probe(filter)), InvalidInput);
+    assert_eq!(kind(worker.try_claim(filter)), InvalidInput);
     assert!(worker.path(endpoint).is_none());
 }
 
@@ -70,7 +70,7 @@ fn requests_and_messages_are_stale_once_used() {
         p.stays_pending(new);
 
         let send = p.send(2, noise(LARGE, 0));
-        let (message, _) = p.until(|net| net.b().claim(2).unwrap());
+        let (message, _) = p.until(|net| net.b().try_claim(2).unwrap());
         let fetch = p.b().fetch(message, vec![0; LARGE]);
         refuses_message(p.b(), message);
         p.gives(fetch, noise(LARGE, 0));
@@ -84,7 +84,7 @@ fn handles_of_another_worker_are_refused() {
     between_two(|p, ab, ba| {
         let sends = [p.send(1, "there"), p.b().tag_send(ba, 1, "back")];
         assert_eq!(sends.map(|op| p.succeeds(op)), [5, 4]);
-        let [message, _] = [A, B].map(|at| p.until(|net| net.at(at).claim(1).unwrap()).0);
+        let [message, _] = [A, B].map(|at| p.until(|net| net.at(at).try_claim(1).unwrap()).0);
         let [request, _] = [A, B].map(|at| pending(p.at(at).tag_recv(2, vec![0])));
         let [listener, _] = [A, B].map(|at| p.at(at).listen("127.0.0.1:0").unwrap());
         refuses_endpoint(p.b(), ab);

@@ -1,7 +1,7 @@
 //! Workers that one thread steps in turn.
 
 pub use crate::ways::*;
-use plait::{Buffer, Completion, ConnectionRequest, Context, Endpoint, ErrorKind, Event, Filter};
+use plait::{Buffer, Completion, Context, Endpoint, ErrorKind, Event, Filter, Incoming};
 use plait::{Op, RequestId, Result, Settings, Worker};
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -234,7 +234,7 @@ impl Net {
     }
 
     #[track_caller]
-    pub fn incoming(&mut self, index: usize) -> ConnectionRequest {
+    pub fn incoming(&mut self, index: usize) -> Incoming {
         self.event(index, |event| match event {
             Event::Incoming(request) => request,
             other => panic!("expected a client, got {other:?}"),
@@ -297,7 +297,7 @@ impl Pair {
     /// Waits until a message is at [`B`], unmatched.
     #[track_caller]
     pub fn arrived(&mut self, tag: u64) -> plait::Envelope {
-        self.until(|net| net.b().probe(tag).unwrap())
+        self.until(|net| net.b().try_probe(tag).unwrap())
     }
 
     /// Checks that small and large messages still get through.

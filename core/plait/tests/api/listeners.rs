@@ -45,7 +45,7 @@ fn operations_wait_until_the_client_is_accepted() {
         let request = net.incoming(B);
         assert_eq!((request.listener(), request.client_id()), (listener, 0));
         [send, flush, close].into_iter().for_each(|op| net.stays_pending(op));
-        assert_eq!(net.b().probe(1), Ok(None));
+        assert_eq!(net.b().try_probe(1), Ok(None));
         let ba = net.b().accept(request).unwrap();
         assert_eq!([send, flush, close].map(|op| net.succeeds(op)), [5, 0, 0]);
         assert_eq!(net.closed(B), ba);
@@ -88,7 +88,7 @@ fn a_client_learns_that_it_was_rejected_or_dropped() {
             assert_eq!(net.failed(A), (ab, why));
         }
         connect(net, listener.local_addr());
-        assert_eq!(net.b().probe(1), Ok(None));
+        assert_eq!(net.b().try_probe(1), Ok(None));
         net.no_event(B);
     });
 }

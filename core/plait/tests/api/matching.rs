@@ -81,8 +81,8 @@ fn senders_of_one_tag_are_told_apart() {
         let chosen = pending(net.at(0).tag_recv(Filter::tag(5).sent_by(from_second), vec![0; 9]));
         let send = net.at(1).tag_send(first, 5, "first");
         net.succeeds(send);
-        assert_eq!(net.until(|net| net.at(0).probe(5).unwrap()).sender, from_first);
-        assert_eq!(net.at(0).probe(Filter::ANY.sent_by(from_second)), Ok(None));
+        assert_eq!(net.until(|net| net.at(0).try_probe(5).unwrap()).sender, from_first);
+        assert_eq!(net.at(0).try_probe(Filter::ANY.sent_by(from_second)), Ok(None));
         net.stays_pending(chosen);
 
         let send = net.at(2).tag_send(second, 5, "second");
@@ -97,18 +97,18 @@ fn senders_of_one_tag_are_told_apart() {
 #[test]
 fn a_claimed_message_is_out_of_reach_of_receives() {
     everywhere(|p, _, ba| {
-        assert_eq!(p.b().probe(Filter::ANY), Ok(None));
-        assert_eq!(p.b().claim(Filter::ANY), Ok(None));
+        assert_eq!(p.b().try_probe(Filter::ANY), Ok(None));
+        assert_eq!(p.b().try_claim(Filter::ANY), Ok(None));
         for len in MIXED {
             let sends = [p.send(3, noise(len, 0)), p.send(3, "next")];
             let seen = p.arrived(3);
-            assert_eq!(p.b().probe(3), Ok(Some(seen)));
-            let (message, envelope) = p.b().claim(3).unwrap().unwrap();
+            assert_eq!(p.b().try_probe(3), Ok(Some(seen)));
+            let (message, envelope) = p.b().try_claim(3).unwrap().unwrap();
             assert_eq!((envelope, envelope.len), (seen, len));
 
             let receive = p.recv(3, 4);
             p.gives(receive, b"next");
-            assert_eq!(p.b().probe(3), Ok(None));
+            assert_eq!(p.b().try_probe(3), Ok(None));
             let fetch = p.b().fetch(message, vec![0; len]);
             let got = p.wait(fetch).ok().unwrap();
             assert_eq!((got.tag(), got.endpoint()), (3, Some(ba)));
@@ -123,7 +123,7 @@ fn a_fetch_into_a_short_buffer_is_truncated() {
     everywhere(|p, _, _| {
         for len in [100, LARGE] {
             let send = p.send(3, noise(len, 0));
-            let (message, _) = p.until(|net| net.b().claim(3).unwrap());
+            let (message, _) = p.until(|net| net.b().try_claim(3).unwrap());
             let fetch = p.b().fetch(message, vec![0; 10]);
             assert_eq!(p.fails(fetch, ErrorKind::Truncated).as_slice(), Some(noise(10, 0)));
             p.succeeds(send);
@@ -137,14 +137,14 @@ fn declining_fails_a_sender_that_still_waits() {
         let sends = [p.send(1, "small"), p.send(1, noise(LARGE, 0))];
         let sync = p.a().tag_send_sync(ab, 1, "sync");
         for _ in 0..3 {
-            let (message, _) = p.until(|net| net.b().claim(1).unwrap());
+            let (message, _) = p.until(|net| net.b().try_claim(1).unwrap());
             p.b().decline(message).unwrap();
         }
         let [small, large] = sends;
         p.succeeds(small);
         p.fails(large, ErrorKind::Rejected);
         p.fails(sync, ErrorKind::Rejected);
-        assert_eq!(p.b().probe(Filter::ANY), Ok(None));
+        assert_eq!(p.b().try_probe(Filter::ANY), Ok(None));
         p.works();
     });
 }

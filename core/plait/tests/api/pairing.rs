@@ -41,7 +41,7 @@ fn an_endpoint_connects_on_first_use() {
         assert!(net.a().path(ab).is_none());
         let send = net.a().tag_send(ab, 1, "hello");
         let ba = net.joined(B);
-        assert_eq!(net.until(|net| net.b().probe(1).unwrap()).sender, ba);
+        assert_eq!(net.until(|net| net.b().try_probe(1).unwrap()).sender, ba);
         net.succeeds(send);
         assert_eq!(net.b().connect_worker(a), Ok(ba));
         net.no_event(A);
@@ -271,7 +271,7 @@ fn an_endpoint_that_failed_with_unread_bytes_is_still_claimed() {
         let ab = net.a().connect_worker(b).unwrap();
         let sends = [net.a().stream_send(ab, "last"), net.a().tag_send(ab, 1, "words")];
         let joined = net.joined(B);
-        net.until(|net| net.b().probe(1).unwrap());
+        net.until(|net| net.b().try_probe(1).unwrap());
         sends.into_iter().for_each(|op| _ = net.succeeds(op));
         let abort = net.a().abort(ab);
         net.succeeds(abort);

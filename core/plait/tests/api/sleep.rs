@@ -1,7 +1,7 @@
 //! Sleeping on the descriptor, waking, and threads.
 
 use crate::kit::*;
-use plait::{Address, Buffer, Completion, ConnectionRequest, Context, Delivery, Endpoint, Error};
+use plait::{Address, Buffer, Completion, Context, Delivery, Endpoint, Error, Incoming};
 use plait::{ErrorKind, Event, Filter, Op, Waker, Worker};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::thread;
@@ -113,7 +113,7 @@ fn an_idle_worker_sleeps_until_a_message_or_a_failure() {
     between_two(|p, ab, ba| {
         p.works();
         arm_idle(p.b());
-        let send = p.a().am_send(ab, 1, &[], Buffer::EMPTY, Delivery::Auto);
+        let send = p.a().am_send(ab, 1, &[], Buffer::EMPTY);
         assert_eq!(p.a().wait(send).error(), None);
         assert!(is_readable(p.b(), LIMIT));
         sleep_until(p.b(), |b| b.next_event().map(|it| assert!(matches!(it, Event::Active(_)))));
@@ -225,8 +225,10 @@ fn a_waker_does_not_end_the_wait_for_an_operation() {
 fn workers_move_between_threads_in_mid_transfer() {
     fn sendable<T: Send + 'static>() {}
     fn shareable<T: Send + Sync + 'static>() {}
-    sendable::<(Worker, Buffer, Op, ConnectionRequest)>();
-    shareable::<(Context, Waker, Address, Endpoint, Error)>();
+    sendable::<(Worker, Incoming)>();
+    shareable::<(Context, Waker, Address, Endpoint, Error, Buffer, Op)>();
+    // Or `?` could not make a `Box<dyn Error + Send + Sync>` of it.
+    shareable::<plait::shared::Failure>();
 
     everywhere(|p, _, _| {
         let (receive, send) = (p.recv(1, 4 * MIB), p.send(1, noise(4 * MIB, 0)));
@@ -246,7 +248,7 @@ fn workers_move_between_threads_in_mid_transfer() {
 #[test]
 fn going_to_sleep_declines_an_ignored_payload() {
     between_two(|p, ab, _| {
-        let send = p.a().am_send(ab, 1, &[], "ignored", Delivery::Rendezvous);
+        let send = p.a().am_send_with(ab, 1, &[], "ignored", Delivery::Rendezvous);
         crate::active::next(p, B, |_| ());
         while !p.b().arm().unwrap() {
             p.b().progress();

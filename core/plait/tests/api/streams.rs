@@ -140,7 +140,7 @@ fn an_unread_stream_blocks_nothing_else() {
         p.stays_pending(write);
         p.works();
         p.carries((B, ba), (A, ab));
-        let send = p.a().am_send(ab, 1, &[], noise(LARGE, 1), Delivery::Eager);
+        let send = p.a().am_send_with(ab, 1, &[], noise(LARGE, 1), Delivery::Eager);
         active::expect(p, 1, &[], noise(LARGE, 1));
         p.succeeds(send);
         let read = p.b().stream_recv_all(ba, vec![0; 12 * MIB]);

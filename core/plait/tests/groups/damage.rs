@@ -105,7 +105,7 @@ fn notices() {
             let to = other.connect_worker(&address).unwrap();
             let request = group.start(Collective::broadcast(1), vec![0u64]).unwrap();
             let send =
-                other.am_send(to, 1, &damaged(&notice, seed), Buffer::EMPTY, Delivery::Eager);
+                other.am_send_with(to, 1, &damaged(&notice, seed), Buffer::EMPTY, Delivery::Eager);
             for op in [send, other.close(to)] {
                 _ = other.wait(op);
             }

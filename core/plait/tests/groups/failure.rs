@@ -188,7 +188,7 @@ fn an_abort_at_any_moment_of_connecting_leaves_no_rank_waiting() {
         ranks(4, &|group, _| {
             if group.rank() == round % 4 {
                 let mut request = group.start(sum(), vec![0u64; 1]).unwrap();
-                _ = request.wait_timeout(SOON / 100 * round as u32);
+                _ = request.try_wait(SOON / 100 * round as u32);
                 return group.abort().unwrap();
             }
             let why = group.run(sum(), vec![0u64; 1]).and_then(|_| barrier(&group)).unwrap_err();

@@ -24,7 +24,7 @@ fn a_request_is_pending_until_the_others_come() {
         assert_eq!((request.test(), request.data()), (Ok(true), Some(&mut vec![1])));
         if group.rank() == 0 {
             request.start().unwrap();
-            assert_eq!((request.test(), request.wait_timeout(SOON)), (Ok(false), Ok(false)));
+            assert_eq!((request.test(), request.try_wait(SOON)), (Ok(false), Ok(false)));
             assert_eq!(request.data(), None);
             fails(request.start(), InvalidInput, "wait for it before the next start");
             gate.pass();
@@ -34,7 +34,7 @@ fn a_request_is_pending_until_the_others_come() {
         } else {
             gate.pass();
             request.start().unwrap();
-            assert_eq!(request.wait_timeout(Duration::MAX), Ok(true));
+            assert_eq!(request.try_wait(Duration::MAX), Ok(true));
         }
         assert_eq!((request.wait(), request.finish().unwrap()), (Ok(()), vec![2]));
     });
@@ -112,7 +112,7 @@ fn several_threads_wait_in_one_group() {
             for _ in 0..30 {
                 let mut request = start_sum(&group, 1, 3000);
                 match waiter {
-                    0 => while !request.wait_timeout(Duration::from_micros(50)).unwrap() {},
+                    0 => while !request.try_wait(Duration::from_micros(50)).unwrap() {},
                     1 => {
                         while !request.test().unwrap() {
                             thread::yield_now();
@@ -135,7 +135,7 @@ fn threads_that_only_poll_do_not_keep_each_other_from_progress() {
         threads("poller", 4, &|_| {
             let mut request = start_sum(&group, 1, LONG);
             gate.pass();
-            while !request.wait_timeout(Duration::ZERO).unwrap() {}
+            while !request.try_wait(Duration::ZERO).unwrap() {}
             finish_sum(request, 2);
         });
     });

@@ -116,7 +116,8 @@ fn a_peer_that_breaks_the_format_fails_alone() {
         let mut send = |id: u32, header: Vec<u8>, payload: Vec<u8>| {
             let endpoint = raw.connect(listener.local_addr()).unwrap();
             let connection = listener.accept().wait().unwrap();
-            let op = raw.am_send(endpoint, RESERVED_IDS + id, &header, payload, Delivery::Eager);
+            let op =
+                raw.am_send_with(endpoint, RESERVED_IDS + id, &header, payload, Delivery::Eager);
             raw.wait(op).ok().unwrap();
             connection.recv_frames().wait()
         };
@@ -153,11 +154,11 @@ fn a_peer_cannot_answer_a_call_to_another() {
         // These cover the numbers of a new worker's first calls.
         for number in (0..4).flat_map(|slot| (1..6).map(move |use_| use_ << 32 | slot)) {
             for (id, header) in [(2, header(number, 0, 0, &[])), (3, header(number, 0, 0, &[]))] {
-                let op = raw.am_send(endpoint, RESERVED_IDS + id, &header, "", Delivery::Auto);
+                let op = raw.am_send(endpoint, RESERVED_IDS + id, &header, "");
                 raw.wait(op).ok().unwrap();
             }
         }
-        let op = raw.am_send(endpoint, 1, &[], "", Delivery::Auto);
+        let op = raw.am_send(endpoint, 1, &[], "");
         raw.wait(op).ok().unwrap();
         stranger.am_recv().wait().unwrap();
         b.recv_request().wait().unwrap().reply(["answer"]).wait().unwrap();

@@ -62,6 +62,9 @@ enum Piecewise {
 // SAFETY: whoever made a raw buffer vouched for its use by any thread; the other shapes are Send.
 unsafe impl Send for Buffer {}
 
+// SAFETY: through a shared reference nothing is written, and no `Pack` or `Unpack` is reached.
+unsafe impl Sync for Buffer {}
+
 impl Buffer {
     pub(crate) const LEN_OFFSET: usize = std::mem::offset_of!(Self, len);
 

@@ -9,7 +9,7 @@ use std::error::Error as StdError;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-type Failure = Box<dyn StdError + Send + Sync>;
+type CallbackError = Box<dyn StdError + Send + Sync>;
 
 /// Data that is turned into bytes while it is sent.
 ///
@@ -20,7 +20,7 @@ pub trait Pack: Any + Send {
 
     /// Writes the bytes from `offset` on to the start of `out`, and returns how many: at least one.
     /// Each call goes on where the last one stopped, and `out` has room for 64 KiB or all the rest.
-    fn pack(&mut self, offset: usize, out: &mut [u8]) -> Result<usize, Failure>;
+    fn pack(&mut self, offset: usize, out: &mut [u8]) -> Result<usize, CallbackError>;
 }
 
 /// Data that is rebuilt from bytes while they are received.
@@ -32,17 +32,18 @@ pub trait Unpack: Any + Send {
 
     /// Takes the bytes at `offset`. Pieces come in order and are cut anywhere. The offset returns
     /// to zero if the sender withdraws its message and another takes its place.
-    fn unpack(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Failure>;
+    fn unpack(&mut self, offset: usize, bytes: &[u8]) -> Result<(), CallbackError>;
 
     /// Is offered each piece where it arrived, and returns whether it took it. If not, which is the
-    /// default, [`unpack`](Self::unpack) gets a copy.
-    fn unpack_lent(&mut self, _offset: usize, _bytes: Lent<'_>) -> Result<bool, Failure> {
+    /// default, [`unpack`](Self::unpack) gets a copy. The piece is readable during the call.
+    #[doc(hidden)]
+    fn unpack_lent(&mut self, _offset: usize, _bytes: Lent<'_>) -> Result<bool, CallbackError> {
         Ok(false)
     }
 }
 
 /// Runs the program's code, which must not unwind through the engine.
-fn call<T>(what: &str, callback: impl FnOnce() -> Result<T, Failure>) -> Result<T> {
+fn call<T>(what: &str, callback: impl FnOnce() -> Result<T, CallbackError>) -> Result<T> {
     match catch_unwind(AssertUnwindSafe(callback)) {
         Ok(result) => result.map_err(|cause| error!(Callback, "{what} failed: {cause}")),
         Err(_) => Err(error!(Callback, "{what} panicked")),

@@ -33,9 +33,25 @@ impl Word for u32 {}
 impl Word for u64 {}
 
 mod sealed {
-    pub trait Sealed {}
-    impl Sealed for u32 {}
-    impl Sealed for u64 {}
+    pub trait Sealed {
+        /// The word that a completion holds widened.
+        #[doc(hidden)]
+        fn from_widened(value: u64) -> Self;
+    }
+
+    impl Sealed for u32 {
+        #[inline]
+        fn from_widened(value: u64) -> Self {
+            value as Self
+        }
+    }
+
+    impl Sealed for u64 {
+        #[inline]
+        fn from_widened(value: u64) -> Self {
+            value
+        }
+    }
 }
 
 /// The kinds of [`Atomic`]. The numbers are those of the wire.

@@ -6,7 +6,7 @@ use crate::status::StatusPtr;
 use crate::text;
 use crate::worker::UcpWorker;
 use libc::c_void;
-use plait::info;
+use plait::internal;
 use std::ptr;
 use std::sync::atomic::Ordering::Acquire;
 
@@ -52,7 +52,7 @@ export!(
 
     fn ucp_request_query(request: *mut c_void, attr: *mut ucp_request_attr_t) -> Status {
         answer!(attr.status if UCP_REQUEST_ATTR_FIELD_STATUS => ucp_request_check_status(request));
-        answer!(attr.mem_type if UCP_REQUEST_ATTR_FIELD_MEM_TYPE => match info::may_have_gpu_memory() {
+        answer!(attr.mem_type if UCP_REQUEST_ATTR_FIELD_MEM_TYPE => match internal::may_have_gpu_memory() {
             // A request does not keep it, which would cost every operation a store.
             true => UCS_MEMORY_TYPE_UNKNOWN,
             false => UCS_MEMORY_TYPE_HOST,

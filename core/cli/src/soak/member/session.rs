@@ -180,7 +180,7 @@ impl Session {
         if !line.pending.is_empty() || !player.awaited.is_empty() || self.stage == Stage::Closing {
             return Ok(());
         }
-        if let Some(extra) = kit.worker.probe(steps::all_of(player.session))? {
+        if let Some(extra) = kit.worker.try_probe(steps::all_of(player.session))? {
             let what = format!("a cancelled or repeated message came, with tag {:#x}", extra.tag);
             return Err(what.into());
         }
@@ -249,7 +249,7 @@ impl Session {
         self.early.into_iter().for_each(|arrival| arrival.discard(&mut kit.worker));
         let Some(player) = self.player else { return Ok(()) };
         player.early.into_iter().for_each(|arrival| arrival.discard(&mut kit.worker));
-        while let Some((message, _)) = kit.worker.claim(steps::all_of(player.session))? {
+        while let Some((message, _)) = kit.worker.try_claim(steps::all_of(player.session))? {
             kit.worker.decline(message)?;
         }
         Ok(())

@@ -129,7 +129,9 @@ impl Player {
             Verb::CancelledSend => {
                 worker.tag_send_sync(to, self.tag(NEVER_RECEIVED, &step), data())
             }
-            Verb::Active(how) => worker.am_send(to, step.index as u32, &header(&step), data(), how),
+            Verb::Active(how) => {
+                worker.am_send_with(to, step.index as u32, &header(&step), data(), how)
+            }
             Verb::Stream => worker.stream_send(to, data()),
             Verb::Put => worker.put(to, &keys.region, step.offset, data()),
             Verb::Get => {
@@ -290,7 +292,7 @@ impl Player {
         if found == step.index {
             return Ok(());
         }
-        match kit.worker.probe(Filter::tag(self.tag(NEVER_SENT, step)).sent_by(line.endpoint)) {
+        match kit.worker.try_probe(Filter::tag(self.tag(NEVER_SENT, step)).sent_by(line.endpoint)) {
             Err(error) if found > step.index => Err(error.into()),
             _ => Err(format!("step {} got the message of step {found}", step.index).into()),
         }

@@ -125,7 +125,7 @@ fn the_loss_of_the_target_fails_what_is_pending() {
         let mut load = Load::with_flushes(p, ab);
         p.workers.pop();
         load.assert_cut_off(p, PeerLost);
-        p.until(|net| net.a().probe(plait::Filter::ANY.sent_by(ab)).err());
+        p.until(|net| net.a().try_probe(plait::Filter::ANY.sent_by(ab)).err());
         load.assert_stopped(p, ab, PeerLost);
     });
 }

@@ -69,7 +69,7 @@ fn messages_that_nobody_takes_hold_up_no_operation() {
             let worker = p.at(side);
             for _ in 0..200 {
                 _ = worker.tag_send(to, 1, noise(KIB, 0));
-                _ = worker.am_send(to, 1, b"", noise(KIB, 0), Delivery::Eager);
+                _ = worker.am_send_with(to, 1, b"", noise(KIB, 0), Delivery::Eager);
             }
             stuck.push(pending(worker.stream_send(to, noise(4 * MIB, 0))));
         }

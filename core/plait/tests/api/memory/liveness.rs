@@ -99,7 +99,7 @@ fn a_message_that_a_flush_brought_in_keeps_the_worker_awake() {
         let send = p.send(2, "unseen");
         p.alone(send).ok().unwrap();
         let start = Instant::now();
-        while p.b().probe(2).unwrap().is_none() {
+        while p.b().try_probe(2).unwrap().is_none() {
             assert!(start.elapsed() < LIMIT, "flushes make no progress");
             _ = p.b().flush_all();
         }

@@ -199,7 +199,7 @@ fn a_message_behind_a_fence_never_overtakes_a_put_or_a_get() {
             let (send, receive) = match kind {
                 0 => (p.send(1, "x"), Some(p.recv(1, 1))),
                 1 => (p.a().stream_send(ab, "x"), Some(p.b().stream_recv(ba, vec![0]))),
-                _ => (p.a().am_send(ab, 1, b"", "x", plait::Delivery::Auto), None),
+                _ => (p.a().am_send(ab, 1, b"", "x"), None),
             };
             let got = pending(get);
             match receive {

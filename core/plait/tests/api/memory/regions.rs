@@ -2,7 +2,7 @@
 
 use super::*;
 use plait::ErrorKind::{AddressInUse, InvalidInput, Limit};
-use plait::{Buffer, Delivery, Event};
+use plait::{Buffer, Event};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use std::fs::{self, File};
@@ -125,7 +125,7 @@ const CARRIERS: [Carrier; 4] = [
     |p, ab, _, data, room| [p.b().tag_recv(1, room), p.a().tag_send(ab, 1, data)],
     |p, ab, ba, data, room| [p.b().stream_recv_all(ba, room), p.a().stream_send(ab, data)],
     |p, ab, _, data, room| {
-        let send = p.a().am_send(ab, 1, b"", data, Delivery::Auto);
+        let send = p.a().am_send(ab, 1, b"", data);
         let message = p.event(B, |event| match event {
             Event::Active(message) => message.keep(),
             other => panic!("{other:?}"),
