@@ -3,22 +3,19 @@
 mod counting;
 mod handing;
 mod one_sided;
+mod operations;
+mod outcomes;
 mod sharing;
 mod shortcuts;
 
-use crate::matching::Holder;
 use crate::peer::{Peer, Peers, Phase, Role};
 use crate::plan::Plan;
 use crate::request::{Parting, State};
 use crate::shared::Shared;
 use crate::steps::ending::{self, held};
-use crate::steps::submit::{Send, submit};
-use crate::steps::{access, cancel, failure, flush, gpu, notify, poll, post, stream};
-use crate::wire::{Control, Flow};
-use crate::{
-    Buffer, Completion, Delivery, Endpoint, Envelope, Filter, Message, Notice, Op, Registry,
-    RequestId,
-};
+use crate::steps::{access, failure, gpu, poll, stream};
+use crate::wire::Control;
+use crate::{Endpoint, Registry};
 use plait_base::clock::Nanos;
 use plait_base::settings::Values;
 use plait_base::{Error, Result, error};
@@ -221,7 +218,7 @@ impl Engine {
     /// again after each wake-up.
     pub fn shut_all(&mut self) -> bool {
         let why = error!(Canceled, "the worker was dropped");
-        self.shared.requests.forget_writes(&why);
+        stream::forget_writes(&mut self.shared, &mut self.peers, &why);
         let all = self.peers.values_mut().fold(true, |all, peer| {
             failure::fail(&mut self.shared, peer, why.clone());
             failure::bury(&mut self.shared, peer);
@@ -239,242 +236,5 @@ impl Engine {
             let lent = peer.gpu.as_ref().and_then(|it| it.loan).map(|loan| loan.slot);
             exposed.map(|it| it.slot).chain(lent).all(|slot| requests[slot].buffer.is_owned())
         })
-    }
-}
-
-/// Operations: what the program does.
-impl Engine {
-    #[inline(always)]
-    fn send(&mut self, to: Endpoint, send: Send<'_>, buffer: Buffer) -> Op {
-        match held(&mut self.peers, to) {
-            Ok(peer) => submit(&mut self.shared, peer, send, buffer),
-            Err(error) => Op::failed(error, Some(to), buffer),
-        }
-    }
-
-    /// Sends a tagged message. A `sync` one completes only once it is matched.
-    #[inline(always)]
-    pub fn tag_send(&mut self, to: Endpoint, tag: u64, buffer: Buffer, sync: bool) -> Op {
-        let delivery = if sync { Delivery::Rendezvous } else { Delivery::Auto };
-        self.send(to, Send { flow: Flow::Tag, tag, header: &[], delivery }, buffer)
-    }
-
-    /// Sends an active message.
-    #[inline(always)]
-    pub fn am_send(
-        &mut self,
-        to: Endpoint,
-        id: u32,
-        header: &[u8],
-        payload: Buffer,
-        delivery: Delivery,
-    ) -> Op {
-        self.send(to, Send { flow: Flow::Active, tag: id.into(), header, delivery }, payload)
-    }
-
-    /// Sends bytes of the stream.
-    #[inline(always)]
-    pub fn stream_send(&mut self, to: Endpoint, buffer: Buffer) -> Op {
-        self.send(
-            to,
-            Send { flow: Flow::Stream, tag: 0, header: &[], delivery: Delivery::Auto },
-            buffer,
-        )
-    }
-
-    /// Receives a tagged message.
-    #[inline(always)]
-    pub fn tag_recv(&mut self, filter: Filter, buffer: Buffer) -> Op {
-        post::receive(&mut self.shared, &mut self.peers, filter, buffer)
-    }
-
-    /// Receives bytes of the stream: `all` that the buffer holds, or at least one.
-    #[inline]
-    pub fn stream_recv(&mut self, from: Endpoint, buffer: Buffer, all: bool) -> Op {
-        self.heed_gaps();
-        match held(&mut self.peers, from) {
-            Ok(peer) => stream::receive(&mut self.shared, peer, buffer, all),
-            Err(error) => Op::failed(error, Some(from), buffer),
-        }
-    }
-
-    #[inline(always)]
-    fn heed_gaps(&mut self) {
-        if !self.shared.requests.agenda.broken.is_empty() {
-            gpu::break_streams(&mut self.shared, &mut self.peers);
-        }
-    }
-
-    fn find(&mut self, filter: Filter) -> Result<Option<u32>> {
-        let found = self.shared.messages.find(filter);
-        if let (None, Some(sender)) = (found, filter.sender) {
-            let peer = ending::speaking(&mut self.peers, sender)?;
-            // A connected lane stays parked, so that a program can probe and then sleep.
-            if peer.phase == Phase::Idle {
-                self.shared.engage(peer);
-            }
-        }
-        Ok(found)
-    }
-
-    /// The message that a receive would get.
-    pub fn probe(&mut self, filter: Filter) -> Result<Option<Envelope>> {
-        Ok(self.find(filter)?.map(|message| self.shared.messages.table[message].envelope))
-    }
-
-    /// Matches that message, and sets it aside.
-    pub fn claim(&mut self, filter: Filter) -> Result<Option<(Message, Envelope)>> {
-        Ok(self.find(filter)?.map(|message| {
-            let envelope = self.shared.messages.table[message].envelope;
-            self.shared.history.note(envelope.tag, envelope.sender);
-            (self.shared.messages.hand_to(message, Holder::Probe), envelope)
-        }))
-    }
-
-    /// Receives a message that was set aside.
-    pub fn fetch(&mut self, message: Message, mut buffer: Buffer) -> Op {
-        let shared = &mut self.shared;
-        match buffer.begin_receive().and_then(|()| shared.messages.held(message)) {
-            Ok(message) => {
-                let slot = shared.requests.start(State::Filling, None, buffer);
-                shared.requests[slot].order = 0;
-                post::deliver(shared, &mut self.peers, message, slot);
-                shared.requests.submitted(slot)
-            }
-            Err(error) => Op::failed(error, None, buffer),
-        }
-    }
-
-    /// Drops a message that was set aside.
-    pub fn decline(&mut self, message: Message) -> Result<()> {
-        let message = self.shared.messages.held(message)?;
-        post::decline(&mut self.shared, &mut self.peers, message);
-        Ok(())
-    }
-
-    /// Waits until the endpoint is connected, its earlier one-sided operations are complete at the
-    /// target, and its earlier sends are handed over or announced.
-    pub fn flush(&mut self, endpoint: Endpoint) -> Op {
-        match held(&mut self.peers, endpoint) {
-            Ok(peer) => flush::endpoint(&mut self.shared, peer),
-            Err(error) => Op::failed(error, Some(endpoint), Buffer::EMPTY),
-        }
-    }
-
-    /// Ends an endpoint, or its sending direction.
-    pub fn part(&mut self, endpoint: Endpoint, parting: Parting) -> Op {
-        match held(&mut self.peers, endpoint) {
-            Ok(peer) => ending::part(&mut self.shared, peer, parting),
-            Err(error) => Op::failed(error, Some(endpoint), Buffer::EMPTY),
-        }
-    }
-
-    /// Cancels a request, unless it is too late for that.
-    pub fn cancel(&mut self, id: RequestId) -> Result<()> {
-        let slot = self.shared.requests.slot(id)?;
-        let why = error!(Canceled, "the operation was cancelled");
-        cancel::cancel_any(&mut self.shared, &mut self.peers, slot, why);
-        Ok(())
-    }
-
-    /// Cancels a request and takes its completion, if the peer need not be asked and the operation
-    /// has had no effect.
-    pub fn take_back(&mut self, id: RequestId) -> Option<Completion> {
-        let request = &self.shared.requests[self.shared.requests.slot(id).ok()?];
-        let is_untouched = match request.state {
-            State::Queued(Flow::Stream) | State::Accessing | State::Reading { .. } => {
-                request.len == 0
-            }
-            State::Queued(_) | State::Posted | State::Asking => true,
-            State::Confirming | State::Flushing | State::Gathering => true,
-            _ => false,
-        };
-        if is_untouched {
-            self.cancel(id).ok()?;
-            return self.take_copied(id);
-        }
-        self.take(id).ok()?
-    }
-
-    /// Cancels every get, and every receive that has no message yet. Only the end of its connection
-    /// stops a get that a device has.
-    pub fn cancel_receives(&mut self) {
-        self.shared.requests.forget_writes(&error!(Canceled, "the operation was cancelled"));
-        for peer in self.peers.values_mut().filter(|peer| peer.origin.has_offloaded_gets()) {
-            failure::fail(&mut self.shared, peer, error!(Canceled, "its gets were cancelled"));
-        }
-        let waiting = self.shared.requests.slots_where(|it| {
-            matches!(it.state, State::Posted | State::Reading { .. } | State::Asking)
-        });
-        let gets = self.peers.values_mut().flat_map(|peer| peer.origin.queued_gets());
-        for slot in waiting.into_iter().chain(gets).collect::<Vec<_>>() {
-            _ = self.cancel(self.shared.requests.id(slot));
-        }
-    }
-
-    /// Sets or clears the time at which a request is cancelled.
-    pub fn set_deadline(&mut self, id: RequestId, deadline: Option<Nanos>) -> Result<()> {
-        let slot = self.shared.requests.slot(id)?;
-        if self.shared.requests[slot].canceling.is_none() && !self.is_complete(id)? {
-            self.shared.requests.set_deadline(slot, deadline);
-        }
-        Ok(())
-    }
-
-    /// Attaches a word that comes back in the completion.
-    #[inline]
-    pub fn set_user_data(&mut self, id: RequestId, data: u64) -> Result<()> {
-        let slot = self.shared.requests.slot(id)?;
-        self.shared.requests[slot].user_data = data;
-        Ok(())
-    }
-
-    /// Makes a request of a completion, and puts it with those that are done.
-    pub fn requeue(&mut self, completion: Completion) -> RequestId {
-        let Completion { error, len, tag, endpoint, buffer, .. } = completion;
-        let requests = &mut self.shared.requests;
-        let slot = requests.start(State::Filling, endpoint, buffer);
-        let request = &mut requests[slot];
-        (request.error, request.len, request.tag) = (error, len, tag);
-        requests.complete(slot);
-        requests.id(slot)
-    }
-
-    /// Whether a request has its completion.
-    #[inline(always)]
-    pub fn is_complete(&self, id: RequestId) -> Result<bool> {
-        let slot = self.shared.requests.slot(id)?;
-        Ok(matches!(self.shared.requests[slot].state, State::Done | State::Reported))
-    }
-
-    /// The completion of a request, if it has one; the request is then gone.
-    #[inline(always)]
-    pub fn take(&mut self, id: RequestId) -> Result<Option<Completion>> {
-        let slot = self.shared.requests.slot(id)?;
-        Ok(self.shared.requests.take(slot))
-    }
-
-    /// [Takes](Self::take) the request that completed first.
-    #[inline(always)]
-    pub fn next_completion(&mut self) -> Option<(RequestId, Completion)> {
-        self.shared.requests.take_next()
-    }
-
-    /// The next active message, or end of an endpoint.
-    #[inline(always)]
-    pub fn next_notice(&mut self) -> Option<Notice<'_>> {
-        notify::next(&mut self.shared, &mut self.peers)
-    }
-
-    /// Whether a completion waits.
-    #[inline(always)]
-    pub fn has_completions(&self) -> bool {
-        self.shared.requests.any_done()
-    }
-
-    /// Whether a completion or a notice waits.
-    #[inline(always)]
-    pub fn has_events(&mut self) -> bool {
-        self.has_completions() || notify::any(&mut self.shared, &mut self.peers)
     }
 }

@@ -133,20 +133,13 @@ impl Requests {
         }
     }
 
-    /// Fails the receives that are ending, and have bytes which have not set off for their GPU. The
-    /// program may be about to free that memory.
-    pub fn forget_writes(&mut self, why: &Error) {
-        let is_ending = |it: &Request| {
-            it.buffer.is_piecewise()
-                && matches!(it.state, State::Reading { .. } | State::Copying { .. })
-        };
-        for slot in self.slots_where(is_ending) {
-            let request = &mut self[slot];
-            if request.buffer.forget_writes() {
-                request.lose(why);
-                if let Some(from) = request.copied_stream() {
-                    self.fail_copying_reads(from, why);
-                }
+    /// Fails a receive that has bytes which have not set off for their GPU.
+    pub fn forget_writes(&mut self, slot: Slot, why: &Error) {
+        let request = &mut self[slot];
+        if request.buffer.forget_writes() {
+            request.lose(why);
+            if let Some(from) = request.copied_stream() {
+                self.fail_copying_reads(from, why);
             }
         }
     }

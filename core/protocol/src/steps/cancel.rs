@@ -3,7 +3,7 @@
 //! Only the receiver knows whether a send that has started is matched, so it is asked. If it does
 //! not answer within the grace time, the sender withdraws the message on its own.
 
-use super::{access, failure, flush, pump};
+use super::{failure, flush, issue, pump};
 use crate::peer::{Peer, Peers};
 use crate::request::{Parting, Slot, State};
 use crate::shared::Shared;
@@ -75,7 +75,7 @@ pub fn cancel(shared: &mut Shared, peer: &mut Peer, slot: Slot, why: Error) {
         // What is left completes as soon as the lane lets go of it.
         _ if peer.is_over() => return,
         State::Accessing | State::Asking | State::Confirming => {
-            access::cancel(shared, peer, slot, why);
+            issue::cancel(shared, peer, slot, why);
         }
         State::Queued(Flow::Stream) if request.len > 0 => {
             request.error.get_or_insert(why);

@@ -1,6 +1,6 @@
 //! The graceful end of an endpoint: each direction drains, says `End`, and hears `EndAck`.
 
-use super::{access, cancel, failure, pump, stream, violation};
+use super::{cancel, failure, issue, pump, stream, violation};
 use crate::peer::{Peer, Peers, Phase, Role};
 use crate::request::{Parting, State};
 use crate::shared::{Pending, Shared};
@@ -92,7 +92,7 @@ fn give_up_announced(shared: &mut Shared, peer: &mut Peer) {
         sends.sort_unstable();
         let why = peer_closed();
         sends.into_iter().for_each(|(_, slot)| cancel::cancel(shared, peer, slot, why.clone()));
-        access::give_up(shared, peer);
+        issue::give_up(shared, peer);
     }
 }
 
@@ -134,7 +134,7 @@ pub fn on_end(shared: &mut Shared, peer: &mut Peer) -> Result<()> {
 pub fn advance(shared: &mut Shared, peer: &mut Peer) {
     let (origin, gives_up) = (&peer.origin, peer.ending.gives_up());
     if origin.unsynced && origin.queue.is_empty() && !gives_up && !peer.ending.end_sent {
-        access::sync(peer, shared.next_order());
+        issue::sync(peer, shared.next_order());
     }
     if gives_up && peer.origin.holds_sends {
         give_up_fenced(shared, peer);

@@ -9,6 +9,7 @@ pub mod ending;
 pub mod failure;
 pub mod flush;
 pub mod gpu;
+pub mod issue;
 pub mod notify;
 pub mod offload;
 pub mod poll;

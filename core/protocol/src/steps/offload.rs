@@ -114,7 +114,7 @@ pub fn on_outcome(shared: &mut Shared, peer: &mut Peer, outcome: Outcome) -> Res
     origin.behind_offloaded &= !origin.offloaded.is_empty();
     peer.again |= !origin.queue.is_empty() || peer.ending.stopped.is_some();
     if outcome == Outcome::Undone && peer.ending.gives_up() {
-        super::access::give_up(shared, peer);
+        super::issue::give_up(shared, peer);
     }
     Ok(())
 }

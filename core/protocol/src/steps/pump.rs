@@ -1,7 +1,7 @@
 //! Moves queued sends into the lane as room and credit allow, and completes those that are out.
 
 use super::gpu::{self, handles};
-use super::{access, demand, ending, flush, serve, stream, supply};
+use super::{demand, ending, flush, issue, serve, stream, supply};
 use crate::Delivery;
 use crate::peer::Peer;
 use crate::request::{Request, Slot, State};
@@ -27,7 +27,7 @@ pub fn push(shared: &mut Shared, peer: &mut Peer) {
             match source % SOURCES {
                 flow @ 0..3 => pump_flow(shared, peer, Flow::ALL[flow]),
                 3 => supply::pump(shared, peer),
-                4 if !peer.origin.queue.is_empty() => access::pump(shared, peer),
+                4 if !peer.origin.queue.is_empty() => issue::pump(shared, peer),
                 5 if !peer.target.owed.is_empty() => serve::pump(shared, peer),
                 _ => {}
             }

@@ -1,7 +1,7 @@
 //! Byte streams. They are always eager: credit alone holds a sender back.
 
 use super::{gpu, pump};
-use crate::peer::Peer;
+use crate::peer::{Peer, Peers};
 use crate::request::{Request, State};
 use crate::seams::Seams;
 use crate::shared::Shared;
@@ -177,6 +177,22 @@ pub fn end_readers(shared: &mut Shared, peer: &mut Peer, why: &Error) {
     end_batch(shared, peer);
     while let Some(slot) = peer.inbox.readers.pop(&mut shared.requests) {
         shared.requests.cut_read_short(slot, why.clone());
+    }
+}
+
+/// Fails the stream receives, and the receives that are ending, which have bytes that have not set off
+/// for their GPU. The program may be about to free that memory.
+pub fn forget_writes(shared: &mut Shared, peers: &mut Peers, why: &Error) {
+    let requests = &mut shared.requests;
+    for slot in requests.agenda.copying.clone() {
+        requests.forget_writes(slot, why);
+    }
+    for readers in peers.values_mut().map(|peer| peer.inbox.readers) {
+        let mut next = readers.first();
+        while let Some(slot) = next {
+            requests.forget_writes(slot, why);
+            next = readers.after(requests, slot);
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::origin::{Await, Verb};
 use crate::peer::Peer;
 use crate::request::Slot;
 use crate::shared::Shared;
-use crate::steps::access;
+use crate::steps::issue;
 use crate::steps::serve::{self, Owed, Part};
 use crate::wire::{Control, MAX_QUESTIONS};
 use plait_base::clock::Nanos;
@@ -58,7 +58,7 @@ pub fn lend(
     peer.outlet.control(Control::Copy { token, offset, len, lent_at, pledge, puts });
     let number = peer.origin.count();
     peer.origin.asked = number;
-    access::await_answer(peer, order, None, offset, Await::Loan);
+    issue::await_answer(peer, order, None, offset, Await::Loan);
     state(peer).loan = Some(Loan { slot, verb, offset, number, pledge });
     true
 }
