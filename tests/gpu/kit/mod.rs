@@ -17,6 +17,8 @@ mod leaks;
 mod memory;
 mod party;
 mod process;
+#[path = "../../processes/kit/relaunch.rs"]
+mod relaunch;
 mod side;
 pub mod sim;
 
@@ -24,7 +26,8 @@ pub use data::Data;
 pub use gate::Gate;
 pub use memory::{Buf, Kind};
 pub use party::{Key, Link, Party, Way};
-pub use process::{Call, Process, until};
+pub use process::{Call, Process};
+pub use relaunch::until;
 pub use side::{Outcome, Side};
 
 pub const KIB: usize = 1 << 10;

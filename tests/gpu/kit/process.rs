@@ -4,9 +4,7 @@
 //! over there, but no reference, not even to a string literal.
 
 use crate::Side;
-use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::process::{Signal, set_parent_process_death_signal};
-use std::fs::{self, File};
+use crate::relaunch::{Output, PATIENCE, clear_settings, enter_at, origin};
 use std::io::{stdin, stdout};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -17,26 +15,12 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{env, io, panic, ptr, thread};
 
-/// Anything that takes longer hangs, however loaded the machine is.
-const PATIENCE: Duration = Duration::from_secs(60);
-const DIRECTED: &str = "PLAIT_TEST_DIRECTED";
-
-/// Waits for a condition that nothing signals.
-#[track_caller]
-pub fn until(mut holds: impl FnMut() -> bool) {
-    let give_up = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < give_up, "the condition never held");
-        thread::sleep(Duration::from_micros(200));
-    }
-}
-
 /// Dropping it has it check for leaks and exit, unless it was killed.
 pub struct Process {
     child: Mutex<Child>,
     main: UnixStream,
     aside: UnixStream,
-    output: File,
+    output: Output,
 }
 
 /// A closure that is running over there.
@@ -59,24 +43,20 @@ impl Process {
     /// Starts one with these further variables, of which plait's are its settings.
     pub fn start(variables: &[(&str, &str)]) -> Self {
         let mut command = Command::new(env::current_exe().unwrap());
-        for (name, _) in env::vars_os() {
-            let text = name.to_string_lossy();
-            if text.starts_with("UCX_") || text.starts_with("PLAIT_") && !text.contains("_TEST_") {
-                command.env_remove(name);
-            }
-        }
+        clear_settings(&mut command);
+        command.envs(env::vars_os().filter(|it| it.0.to_string_lossy().starts_with("PLAIT_TEST_")));
         let [(main, their_main), (aside, their_aside)] = [(); 2].map(|()| {
             let (ours, theirs) = UnixStream::pair().unwrap();
             ours.set_read_timeout(Some(PATIENCE)).unwrap();
             (ours, OwnedFd::from(theirs))
         });
-        let output = File::from(memfd_create("output", MemfdFlags::CLOEXEC).unwrap());
-        command.env(DIRECTED, "1").env("PLAIT_NET_DEVICES", "lo").envs(variables.iter().copied());
+        let output = Output::new();
+        enter_at(command.envs(variables.iter().copied()), obey);
         // Checking bytes takes large vectors, whose pages would be faulted in anew each time.
         command
             .env("MALLOC_MMAP_THRESHOLD_", "33554432")
             .env("MALLOC_TRIM_THRESHOLD_", "268435456");
-        command.stdin(their_main).stdout(their_aside).stderr(output.try_clone().unwrap());
+        command.stdin(their_main).stdout(their_aside).stderr(output.stdio());
         Self { child: Mutex::new(command.spawn().unwrap()), main, aside, output }
     }
 
@@ -104,11 +84,6 @@ impl Process {
         child.kill().unwrap();
         child.wait().unwrap();
     }
-
-    fn printed(&self) -> String {
-        let bytes = fs::read(format!("/proc/self/fd/{}", self.output.as_raw_fd())).unwrap();
-        String::from_utf8_lossy(&bytes).into()
-    }
 }
 
 impl Drop for Process {
@@ -122,7 +97,7 @@ impl Drop for Process {
         }
         let ended = child.try_wait().unwrap();
         _ = child.kill();
-        let (status, printed) = (child.wait().unwrap(), self.printed());
+        let (status, printed) = (child.wait().unwrap(), self.output.text());
         let is_well =
             ended.is_some() && (status.success() || status.signal() == Some(libc::SIGKILL));
         if thread::panicking() {
@@ -173,21 +148,8 @@ unsafe fn receive<T: Copy>(from: BorrowedFd<'_>) -> io::Result<T> {
     }
 }
 
-/// The program is loaded at another address each time, so code is named by its distance from here.
-fn origin() -> usize {
-    ENTER as usize
-}
-
-/// A directed process never gets to `main`, so that any program with this kit can be one.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ENTER: extern "C" fn() = enter;
-
-extern "C" fn enter() {
-    if env::var_os(DIRECTED).is_none() {
-        return;
-    }
-    set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
+/// What a directed process does. It never gets to `main`, so any program with this kit can be one.
+fn obey() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);
@@ -196,7 +158,6 @@ extern "C" fn enter() {
     }));
     thread::spawn(|| serve(stdout().as_fd()));
     serve(stdin().as_fd()).finish();
-    std::process::exit(0);
 }
 
 fn serve(socket: BorrowedFd<'_>) -> Side {

@@ -1,11 +1,10 @@
 //! A started role, which is killed and reaped however its starter ends.
 
+use super::relaunch::Output;
 use super::{PATIENCE, cues, os, until};
-use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, memfd_create};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use std::fmt::Display;
-use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::{net::UnixStream, process::CommandExt};
 use std::process::{Child, Command};
 use std::thread;
@@ -16,7 +15,7 @@ pub struct Process {
     child: Child,
     cues: UnixStream,
     /// Only a test's first role has this. It leads a process group, all of which prints here.
-    output: Option<File>,
+    output: Option<Output>,
 }
 
 impl Process {
@@ -25,11 +24,9 @@ impl Process {
         let output = is_first.then(|| {
             // Orphans come to us, so that they too are reaped.
             process::set_child_subreaper(Some(process::getpid())).unwrap();
-            let file = File::from(memfd_create("output", MemfdFlags::CLOEXEC).unwrap());
-            fcntl_setfl(&file, OFlags::APPEND).unwrap();
-            command.stdout(file.try_clone().unwrap()).stderr(file.try_clone().unwrap());
-            command.process_group(0);
-            file
+            let output = Output::new();
+            command.stdout(output.stdio()).stderr(output.stdio()).process_group(0);
+            output
         });
         let child = command.stdin(OwnedFd::from(theirs)).spawn();
         let child = child.unwrap_or_else(|why| panic!("cannot start {command:?}: {why}"));
@@ -100,8 +97,7 @@ impl Process {
     }
 
     fn printed(&self) -> String {
-        let read = |file: &File| fs::read(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();
-        String::from_utf8_lossy(&self.output.as_ref().map(read).unwrap_or_default()).into()
+        self.output.as_ref().map(Output::text).unwrap_or_default()
     }
 }
 

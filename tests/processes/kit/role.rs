@@ -1,14 +1,13 @@
-//! Running a function in a fresh copy of this program.
+//! Roles: functions that run in a fresh copy of this program, each with its own settings.
 
+use super::relaunch::{ENTRY, clear_settings, enter_at};
 use super::{Process, SECRET, Way};
-use rustix::process::{Signal, geteuid, set_parent_process_death_signal};
+use rustix::process::geteuid;
 use std::collections::BTreeMap;
 use std::env;
 use std::fmt::{Debug, Display};
 use std::process::Command;
 use std::str::FromStr;
-
-const ENTRY: &str = "PLAIT_TEST_ENTRY";
 
 /// A process to be started.
 #[derive(Clone)]
@@ -74,15 +73,10 @@ impl Role {
         }
         let is_first = env::var_os(ENTRY).is_none();
         if is_first {
-            for (name, _) in env::vars_os() {
-                if ["PLAIT_", "UCX_"].iter().any(|it| name.to_string_lossy().starts_with(it)) {
-                    command.env_remove(name);
-                }
-            }
-            command.env("PLAIT_NET_DEVICES", "lo").env("PLAIT_TEST_CONTACT", "listener");
+            clear_settings(&mut command);
+            command.env("PLAIT_TEST_CONTACT", "listener");
         }
-        let entry = (self.body as usize).wrapping_sub(origin());
-        command.envs(&self.variables).env(ENTRY, entry.to_string());
+        enter_at(command.envs(&self.variables), self.body);
         Process::start(format!("{} {:?}", self.name, self.variables), command, is_first)
     }
 
@@ -96,24 +90,4 @@ impl Role {
         let copies: Vec<_> = ways.iter().map(|&way| self.clone().over(way).start()).collect();
         copies.into_iter().for_each(Process::finish);
     }
-}
-
-/// The program is loaded at another address each time, so a role is named by its distance from here.
-fn origin() -> usize {
-    ENTER as usize
-}
-
-/// Roles run before `main`. So they have no thread, signal disposition or output of the test
-/// harness or of Rust's start-up code, and look to plait like any C program.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ENTER: extern "C" fn() = enter;
-
-extern "C" fn enter() {
-    let Ok(entry) = env::var(ENTRY) else { return };
-    set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
-    let address = origin().wrapping_add(entry.parse().unwrap());
-    // SAFETY: the starter runs this same program, and took the distance of a `fn()`.
-    let body = unsafe { std::mem::transmute::<usize, fn()>(address) };
-    std::process::exit(if std::panic::catch_unwind(body).is_ok() { 0 } else { 101 });
 }

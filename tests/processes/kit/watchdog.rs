@@ -1,25 +1,11 @@
-//! Time limits on waits.
+//! A time limit on a call that blocks.
 
+use super::PATIENCE;
 use std::panic::Location;
 use std::ptr::{self, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-use std::thread;
-use std::time::{Duration, Instant};
-
-/// Anything that takes longer hangs, however loaded the machine is.
-pub const PATIENCE: Duration = Duration::from_secs(60);
 
 static WAITER: AtomicPtr<Location<'static>> = AtomicPtr::new(null_mut());
-
-/// Waits for a condition that nothing signals.
-#[track_caller]
-pub fn until(mut holds: impl FnMut() -> bool) {
-    let give_up = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < give_up, "the condition never held");
-        thread::sleep(Duration::from_millis(1));
-    }
-}
 
 /// Ends the role, naming the caller, if `wait` hangs. plait's own deadlines would not do: they are
 /// under test, and do not end a matched operation.
