@@ -168,6 +168,7 @@ impl Registry {
             backing._known = (!is_on_gpu).then(|| domain.know(range.clone())).flatten();
             domain.export(
                 range,
+                backing.on_gpu(),
                 token,
                 [Rights::READ, Rights::WRITE, Rights::ATOMIC].map(|it| rights.contains(it)),
             )

@@ -8,9 +8,10 @@ use super::memory::Mr;
 use super::port::{RdmaPort, ports};
 use super::site::{self, Site};
 use super::tether::Tether;
+use crate::gpu::Place;
 use crate::pinning::{Cache, Known, Pinned, Pinner};
 use crate::service::Spawner;
-use crate::{DeviceKey, Span, gpu};
+use crate::{DeviceKey, Span};
 use plait_base::counters::{LaneMeter, Stat};
 use plait_base::settings::{DeviceAtomics, Values};
 use plait_base::{Result, error, lock};
@@ -217,20 +218,23 @@ impl Domain {
     }
 
     /// Lets peers' devices read, write and change words of `range`, as the three `rights` say. A
-    /// device that cannot pin it gets no key, and its peers send frames. GPU memory is recognised,
-    /// and gets no atomics.
-    pub fn export(self: &Arc<Self>, range: Range<usize>, token: u64, rights: [bool; 3]) -> Export {
+    /// device that cannot pin it gets no key, and its peers send frames. Memory that lies `on_gpu`
+    /// gets no atomics.
+    pub fn export(
+        self: &Arc<Self>,
+        range: Range<usize>,
+        on_gpu: Option<&Place>,
+        token: u64,
+        rights: [bool; 3],
+    ) -> Export {
         let ([read, write, atomic], mut export) = (rights, Export::default());
         let devices = self.exporters();
         if devices.is_empty() || range.is_empty() {
             return export;
         }
         let in_software = |why| plait_base::log!(INFO, "a region is served in software: {why}");
-        let on_gpu = gpu::ask(range.start, range.len()).and_then(|place| {
-            let place = place.filter(|it| it.memory.is_gpu());
-            place.map(|it| GpuBytes::at(it, range.clone(), &self.values)).transpose()
-        });
-        let Ok(on_gpu) = on_gpu.map_err(in_software) else { return export };
+        let on_gpu = on_gpu.map(|it| GpuBytes::at(it.clone(), range.clone(), &self.values));
+        let Ok(on_gpu) = on_gpu.transpose().map_err(in_software) else { return export };
         let base = DeviceKey::base(token, range.start);
         for device in &devices {
             let atomics = atomic

@@ -12,7 +12,8 @@ use plait_base::os::Pages;
 use plait_base::settings::{Values, format_size};
 use plait_base::{Error, ErrorKind, Result, error, lock};
 use rdma_core_sys as sys;
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -29,7 +30,7 @@ pub struct GpuBytes {
 }
 
 impl GpuBytes {
-    /// The bytes of a span that is not host memory.
+    /// The bytes of a span that is not host memory. A span names no GPU, so the driver is asked.
     pub fn of(span: Span, values: &Values) -> Result<Self> {
         let start = span.addr.addr();
         let place = gpu::ask(start, span.len)?;
@@ -102,11 +103,7 @@ impl GpuPins {
                 return Err(why);
             }
             let register = || bytes.register_part(device, &part, part.start as u64, access);
-            let mut outcome = register();
-            let is_full = outcome.as_ref().is_err_and(|why| why.kind() == ErrorKind::Limit);
-            if is_full && may_evict && self.drop_from(Table::evict_idle) {
-                outcome = register();
-            }
+            let outcome = if may_evict { self.making_room(register) } else { register() };
             let outcome = outcome.map(Arc::new);
             let entry = Entry { block, outcome: outcome.clone(), since: clock::coarse() };
             self.drop_from(|table| table.insert(class, part, entry));
@@ -212,22 +209,26 @@ impl<H> Table<H> {
     /// Keeps an entry if idle ones, oldest first, can make room for it.
     fn insert(&mut self, class: Class, range: Range<usize>, entry: Entry<H>) -> Vec<Entry<H>> {
         let key = (entry.block.id, class, range.start, range.end);
-        let mut bytes = entry.weight(&key);
-        let mut idle = Vec::new();
-        for (key, kept) in &self.entries {
-            bytes += kept.weight(key);
-            idle.extend((!kept.is_in_use()).then_some((kept.since, *key, kept.weight(key))));
-        }
-        idle.sort_unstable();
-        let mut victims = 0;
-        while bytes > self.max_bytes || self.entries.len() - victims >= MAX_ENTRIES {
-            let Some((.., weight)) = idle.get(victims) else { return vec![entry] };
-            (bytes, victims) = (bytes - weight, victims + 1);
-        }
-        let mut leaving: Vec<_> =
-            idle[..victims].iter().filter_map(|it| self.entries.remove(&it.1)).collect();
+        let Some(victims) = self.victims(entry.weight(&key)) else { return vec![entry] };
+        let mut leaving: Vec<_> = victims.iter().filter_map(|it| self.entries.remove(it)).collect();
         leaving.extend(self.entries.insert(key, entry));
         leaving
+    }
+
+    /// The idle entries that must go for one more of `bytes`, unless even all of them are too few.
+    fn victims(&self, mut bytes: usize) -> Option<Vec<Key>> {
+        bytes += self.entries.iter().map(|(key, it)| it.weight(key)).sum::<usize>();
+        let by_age = || -> BinaryHeap<_> {
+            let idle = self.entries.iter().filter(|(_, it)| !it.is_in_use());
+            idle.map(|(key, it)| Reverse((it.since, *key, it.weight(key)))).collect()
+        };
+        let (mut victims, mut idle) = (Vec::new(), None);
+        while bytes > self.max_bytes || self.entries.len() - victims.len() >= MAX_ENTRIES {
+            let Reverse((_, key, weight)) = idle.get_or_insert_with(by_age).pop()?;
+            bytes -= weight;
+            victims.push(key);
+        }
+        Some(victims)
     }
 
     /// Takes out the entries of allocations that `block` has replaced. Live neighbours can share
