@@ -160,7 +160,7 @@ impl Outlet {
     pub unsafe fn expose(&mut self, mut span: Span, role: Exposure) -> Option<(Span, Remote)> {
         // SAFETY: the caller vouches for the memory.
         let remote = unsafe { self.lane.direct()?.expose(&mut span, role) };
-        let remote = remote.inspect_err(|why| plait_base::log!(INFO, "sending frames: {why}"));
+        let remote = remote.inspect_err(|why| plait_transport::log_fallback("sending frames", why));
         Some((span, remote.ok()?))
     }
 

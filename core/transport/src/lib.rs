@@ -14,6 +14,7 @@ mod conformance;
 #[cfg(test)]
 mod conformance_kit;
 mod connect;
+mod fallback;
 pub mod gpu;
 pub mod inspection;
 mod lane;
@@ -35,6 +36,7 @@ pub use attributes::{Attributes, DomainAttributes};
 pub use connect::{
     Address, Device, Link, News, Path, WIRE_VERSION, Wakeup, decode_handshake, devices,
 };
+pub use fallback::log_fallback;
 pub use lane::{Body, Direct, Direction, Exposure, Frame, Head, Lane, Remote, Sent, Ticket};
 pub use lane::{Loans, Neighbour, WHOLE_FRAME};
 pub use memory::{Bytes, MemoryType, RegionId, Span};

@@ -7,9 +7,9 @@ use crate::peer::Peer;
 use crate::shared::Shared;
 use crate::steps::violation;
 use crate::wire::Control;
-use plait_base::{Error, Result, error, log};
-use plait_transport::MemoryType;
+use plait_base::{Error, Result, error};
 use plait_transport::gpu::{Gpu, Handle, Mapping};
+use plait_transport::{MemoryType, log_fallback};
 use std::sync::Arc;
 
 /// How many words of a handle one frame carries.
@@ -33,7 +33,7 @@ pub fn share(peer: &mut Peer, buffer: &mut Buffer, len: usize) -> Option<(usize,
     let staging = shareable(peer, buffer, len)?;
     let pledge = peer.outlet.lane.loans()?.pledge();
     let (handle, offset) = (staging.place().gpu.export(staging.span().addr.addr(), len))
-        .inspect_err(|why| log!(INFO, "GPU memory is staged for a local peer: {why}"))
+        .inspect_err(|why| log_fallback("GPU memory is staged for a local peer", why))
         .ok()?;
     if std::mem::replace(&mut state(peer).handle_sent, handle) != handle {
         for (part, &words) in handle.0.as_chunks::<FRAME_WORDS>().0.iter().enumerate() {

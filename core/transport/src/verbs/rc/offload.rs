@@ -9,7 +9,7 @@ use super::{DEPTH, SCATTERED_BYTES};
 use crate::verbs::domain::Pin;
 use crate::verbs::post::{Action, Far, MAX_CHAIN, Work};
 use crate::verbs::tether::Tether;
-use crate::{Access, Bytes, Outcome, Span, Started, Task};
+use crate::{Access, Bytes, Outcome, Span, Started, Task, log_fallback};
 use plait_base::counters::LaneMeter;
 use plait_base::{Result, log};
 use rdma_core_sys as sys;
@@ -257,7 +257,7 @@ impl Open {
             let lkey = match tether.depot().domain.pin(&port.device, local, rights, meter) {
                 Ok(pinned) => pin.insert(pinned).lkey,
                 Err(why) => {
-                    log!(INFO, "sending frames: {why}");
+                    log_fallback("sending frames", &why);
                     return Started::Never;
                 }
             };
