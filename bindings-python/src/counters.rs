@@ -1,7 +1,8 @@
 //! Counters: their list, and reading them for a worker, a transport or an endpoint.
 
 use crate::errors::OrRaise;
-use plait::counters::{Counter, Kind, Scope};
+use crate::values;
+use plait::counters::{Counter, Scope};
 use plait::{Result, SharedWorker};
 use plait_base::error;
 use pyo3::exceptions::PyTypeError;
@@ -10,17 +11,8 @@ use pyo3::types::{IntoPyDict, PyDict, PyString};
 
 /// Lists every `Counter`, in the order of their indexes.
 #[pyfunction]
-pub fn counters(py: Python<'_>) -> PyResult<Vec<Bound<'_, PyAny>>> {
-    let class = py.import("plait._values")?.getattr("Counter")?;
-    let describe = |it: Counter| {
-        let kind = match it.kind() {
-            Kind::Total => "total",
-            Kind::Peak => "peak",
-            _ => "level",
-        };
-        class.call1((it.index(), it.name(), it.unit(), it.help(), kind, it.is_per_endpoint()))
-    };
-    Counter::all().map(describe).collect()
+pub fn counters(py: Python<'_>) -> PyResult<Vec<Py<PyAny>>> {
+    Counter::all().map(|it| values::counter(py, it)).collect()
 }
 
 /// The counter that a name, an index or a `Counter` stands for.

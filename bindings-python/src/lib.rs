@@ -17,6 +17,7 @@ mod home;
 mod logs;
 mod process;
 mod settings;
+mod values;
 mod waiting;
 
 use pyo3::prelude::*;

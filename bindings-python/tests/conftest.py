@@ -44,6 +44,13 @@ def flavour(request):
 
 
 @pytest.fixture
+def isolated():
+    """For a test that listens on every interface, or on a fixed port."""
+    with open("/proc/net/route") as table:
+        assert len(table.readlines()) <= 1, "run this test under tests/tools/loopback-only"
+
+
+@pytest.fixture
 def gpu():
     """Starts the CUDA driver, which `tests/python/run` provides, and frees what the test made."""
     gpu_kit.driver()

@@ -8,16 +8,19 @@ import multiprocessing
 import os
 import random
 import re
+import shlex
 import signal
 import subprocess
 import sys
 import textwrap
 import threading
 import time
+from pathlib import Path
 
 import plait
 import uvloop
 
+ROOT = Path(__file__).resolve().parents[2]
 MIB = 1 << 20
 # A size that every transport sends by rendezvous.
 LARGE = 4 * MIB + 13
@@ -171,6 +174,36 @@ def outcome(process):
         process.kill()
     # In its debug mode asyncio reports any step that a busy machine has held up for 0.1 s.
     return process.returncode, output, re.sub(r"(?m)^Executing <.* took \S+ seconds\n", "", errors)
+
+
+def samples(page, language):
+    """The code blocks of a page of the manual."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+def printed_by(sample):
+    """What the comments of a sample say that it prints."""
+    lines = re.findall(r"print\(.*\)  # (.*)", sample)
+    assert lines
+    return lines
+
+
+# With no security, and with it.
+DASK_COMMANDS, DASK_TLS_COMMANDS = samples("docs/python.md", "sh")
+
+
+@contextlib.contextmanager
+def dask_cluster(commands, **options):
+    """Runs a scheduler and a worker, which a client must shut down. Gives the address."""
+    lines = [shlex.split(it) for it in commands.replace("HOST", "127.0.0.1").splitlines()]
+    folder = Path(sys.executable).parent
+    processes = [subprocess.Popen([folder / it[0], *it[1:]], **options) for it in lines]
+    try:
+        yield lines[1][2]
+        assert [process.wait(60) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
 
 
 async def echo(ep):

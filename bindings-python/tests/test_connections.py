@@ -17,7 +17,7 @@ from kit import SOON, idle, outcome, script
 from plait import blocking
 
 
-async def test_the_first_example_of_the_manual():
+async def test_a_handler_s_endpoint_closes_when_it_returns():
     async def echo(ep):
         await ep.send(await ep.recv())
 
@@ -45,6 +45,78 @@ async def test_hosts_are_names_or_addresses_and_ports_can_be_used_again(host):
     (await plait.listen(host, listener.port)).close()
     with pytest.raises(ValueError, match="65535"):
         await plait.connect(host, 65536)
+
+
+async def test_no_host_is_every_interface_by_both_versions_of_ip(flavour, isolated):
+    listener = await kit.worker(flavour, "tcp").listen(None, 0)
+    assert listener.host == "::"
+    for host in "127.0.0.1", "::1":
+        connecting = plait.connect(host, listener.port)
+        ep = await listener.accept(timeout=60)
+        assert (ep.path.local_address, ep.path.peer_address[0]) == ((host, listener.port), host)
+        await connecting
+    with pytest.raises(plait.AddressInUseError):
+        await plait.listen(None, listener.port)
+
+
+def test_no_host_is_ipv4_on_a_machine_with_no_ipv6(isolated):
+    process = script("""
+        import ctypes, errno, platform, socket, struct
+        import plait.blocking
+
+        # A seccomp filter gives this process the answer of a kernel that has no IPv6.
+        LOAD, IF_EQUAL, RETURN, FAIL, ALLOW = 0x20, 0x15, 0x06, 0x50000, 0x7FFF0000
+        steps = [
+            (LOAD, 0, 0, 0),
+            (IF_EQUAL, 0, 3, {"x86_64": 41, "aarch64": 198}[platform.machine()]),  # socket
+            (LOAD, 0, 0, 16),
+            (IF_EQUAL, 0, 1, socket.AF_INET6),
+            (RETURN, 0, 0, FAIL | errno.EAFNOSUPPORT),
+            (RETURN, 0, 0, ALLOW),
+        ]
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *it) for it in steps))
+        prctl, NO_NEW_PRIVS, SECCOMP = ctypes.CDLL(None).prctl, 38, 22
+        assert prctl(NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+        program = struct.pack("HP", len(steps), ctypes.addressof(code))
+        assert prctl(SECCOMP, ctypes.c_ulong(2), program) == 0
+
+        with plait.blocking.listen(None, 0, lambda ep: ep.send(b"hello")) as listener:
+            print(listener.host, plait.blocking.connect("127.0.0.1", listener.port).recv())
+    """)
+    assert outcome(process) == (0, "0.0.0.0 b'hello'\n", "")
+
+
+async def test_a_client_can_choose_its_local_address():
+    with blocking.listen("127.0.0.1", 0, lambda ep: ep.wait_ended()) as listener:
+        to, here = ("127.0.0.1", listener.port), ("127.0.0.5", 0)
+        async with await plait.connect(*to, local_address=here) as ep:
+            assert ep.path.local_address[0] == "127.0.0.5"
+        with blocking.connect(*to, local_address=here) as ep:
+            assert ep.path.local_address[0] == "127.0.0.5"
+        for wrong, cause in (("localhost", 0), "an IP address"), (("127.0.0.1", -1), "65535"):
+            with pytest.raises(plait.InvalidInputError, match=cause):
+                plait.connect(*to, local_address=wrong)
+        with pytest.raises(plait.UnreachableError, match="another IP version"):
+            await plait.connect(*to, local_address=("::1", 0))
+
+
+@pytest.mark.parametrize("module", [plait, blocking])
+async def test_a_client_can_be_accepted_on_another_worker(module, transport):
+    first, closed, other = kit.worker("asyncio", transport), blocking.Worker(), module.Worker()
+    closed.close()
+    async with await first.listen("127.0.0.1", 0) as listener:
+        connecting = plait.connect("127.0.0.1", listener.port)
+        client = await listener.incoming()
+        # Neither mistake spends the client.
+        with pytest.raises(plait.ClosedError):
+            client.accept(worker=closed)
+        with pytest.raises(TypeError):
+            client.accept(worker=listener)
+        ep = client.accept(worker=other)
+    await first.close()
+    assert type(ep) is module.Endpoint and ep.path.transport == transport
+    await (await connecting).send(b"hello")
+    assert await kit.wrapped(other).recv(timeout=60) == b"hello"
 
 
 async def test_a_listener_can_look_at_a_client_and_reject_it():

@@ -3,10 +3,7 @@
 import asyncio
 import os
 import signal
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import dask
 import dask.array as da
@@ -14,6 +11,7 @@ import dask.dataframe as dd
 import kit
 import numpy as np
 import pandas as pd
+import plait.dask
 import pytest
 from distributed import Client, LocalCluster, Security, wait
 from distributed.comm import CommClosedError, connect, listen
@@ -179,21 +177,30 @@ def test_a_cluster_gives_the_results_of_tcp_even_if_a_worker_is_killed(expected)
         assert name not in it.scheduler.workers
 
 
-def test_the_commands_take_the_protocol_and_peers_may_use_tcp(tmp_path):
-    dask_command, file = Path(sys.executable).with_name("dask"), tmp_path / "scheduler.json"
-    common = ["--scheduler-file", file, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    common += ["--protocol", "plait", "--host", "127.0.0.1"]
-    scheduler = subprocess.Popen([dask_command, "scheduler", "--port", "0", *common])
+def test_the_manual_s_commands_make_a_cluster_whose_peers_may_use_tcp(isolated, tmp_path):
     only_tcp = os.environ | {"PLAIT_TRANSPORTS": "tcp"}
-    worker = subprocess.Popen([dask_command, "worker", "--nthreads", "1", *common], env=only_tcp)
-    try:
-        with Client(scheduler_file=file, timeout=60) as client:
-            assert client.scheduler.address.startswith("plait://")
+    with kit.dask_cluster(kit.DASK_COMMANDS, cwd=tmp_path, env=only_tcp) as address:
+        with Client(address, timeout=60) as client:
             assert client.submit(np.ones, 10**7).result(timeout=60).sum() == 10**7
             seen = client.run(lambda dask_worker: dask_worker.batched_stream.comm.extra_info)
             assert list(seen.values()) == [{"transport": "tcp"}]
             client.shutdown()
-        assert [scheduler.wait(60), worker.wait(60)] == [0, 0]
-    finally:
-        scheduler.kill()
-        worker.kill()
+
+
+async def test_a_listener_with_no_host_takes_ipv6_but_tells_of_ipv4(isolated, monkeypatch):
+    monkeypatch.setattr("distributed.comm.utils.get_ip", lambda: "127.0.0.1")
+    monkeypatch.setattr("distributed.comm.utils.get_ipv6", lambda: "::1")
+    comms = asyncio.Queue()
+    async with listen("plait://", comms.put) as listener:
+        port = listener.get_host_port()[1]
+        assert listener.listen_address == f"plait://0.0.0.0:{port}"
+        assert listener.contact_address == f"plait://127.0.0.1:{port}"
+        for address in listener.contact_address, f"plait://[::1]:{port}":
+            client, server = await connect(address), await comms.get()
+            assert server.local_address == address
+            await asyncio.gather(client.close(), server.close())
+
+
+def test_the_module_s_helpers_are_private():
+    assert plait.dask.__all__ == ["PlaitBackend"]
+    assert not {"PREFIX", "PATIENCE", "on_host"} & vars(plait.dask).keys()

@@ -103,6 +103,21 @@ async def test_each_role_shows_its_own_certificate(files):
         assert client.scheduler_comm.comm._ep.path.authenticated
 
 
+def test_the_manual_s_commands_make_a_secure_cluster(files, isolated, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("ca.crt").symlink_to(files["tls_ca_file"])
+    Path("me.pem").symlink_to(files["tls_client_cert"])
+    for role in "scheduler", "worker":
+        pair = (Path(files[f"tls_{role}_{it}"]).read_text() for it in ("cert", "key"))
+        Path(f"{role}.pem").write_text("".join(pair))
+    security = Security(tls_ca_file="ca.crt", tls_client_cert="me.pem")
+    with kit.dask_cluster(kit.DASK_TLS_COMMANDS) as address:
+        with Client(address, security=security, timeout=60) as client:
+            assert client.submit(len, "hello").result(timeout=60) == 5
+            assert client.scheduler_comm.comm._ep.path.authenticated
+            client.shutdown()
+
+
 async def test_strangers_are_refused_at_once_with_the_cause(files):
     other = Security.temporary()
     foreign = {"tls_client_cert": other.tls_client_cert, "tls_client_key": other.tls_client_key}

@@ -14,8 +14,8 @@ import kit
 import numpy as np
 import plait
 import pytest
-from kit import SOON, outcome, script
-from test_package import COMMAND, ROOT, run
+from kit import ROOT, SOON, outcome, printed_by, samples, script
+from test_package import COMMAND, run
 
 
 @pytest.fixture
@@ -38,14 +38,18 @@ def test_the_data_parallel_example_converges_to_the_same_weights_everywhere():
     assert len(weights) == 3 and len(set(weights.values())) == 1, output
 
 
-SAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python-groups.md").read_text(), re.S)
+SAMPLES = samples("docs/python-groups.md", "python")
 
 
 @pytest.mark.parametrize("number", range(len(SAMPLES)))
 def test_the_manual_s_samples_print_what_they_say(number):
     quiet = "import os, sys\nif os.environ['PLAIT_RANK'] != '0': sys.stdout = None\n"
-    expected = re.findall(r"print\(.*\)  # (.*)", SAMPLES[number])
-    assert expected and launch(4, "-c", quiet + SAMPLES[number]).splitlines() == expected
+    assert launch(4, "-c", quiet + SAMPLES[number]).splitlines() == printed_by(SAMPLES[number])
+
+
+def test_a_group_and_its_other_ways_to_run_have_one_public_type():
+    with plait.Group.from_env() as group:
+        assert all(isinstance(it, plait.Collectives) for it in (group, group.start, group.prepare))
 
 
 def test_with_no_launcher_and_no_numpy_there_is_a_group_of_one():

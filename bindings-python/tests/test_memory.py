@@ -56,7 +56,7 @@ async def test_put_get_and_atomics_reach_a_region(meet, is_allocated):
         with pytest.raises(ValueError, match="atomic|does not fit"):
             await ep.atomic(key, 0, op, value, size=size)
 
-    ep.fence()
+    meet.worker.fence()
     await ep.send(b"fenced")
     await ep.recv()
     with pytest.raises(PermissionError, match="released"):

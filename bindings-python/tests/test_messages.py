@@ -181,7 +181,7 @@ async def test_workers_meet_by_address_and_tell_senders_apart(meet, spawn, flavo
     for name in b"one", b"two":
         ep = await meet(comes_by_address, name)
         await ep.send(worker.address)
-        ep.fence()
+        meet.worker.fence()
         await ep.shutdown()
     first, second = await worker.joined(), await worker.joined()
     name = await second.recv(tag=5)

@@ -1,8 +1,8 @@
 """The installed package: its command, its stubs, its docstrings and the manual's examples."""
 
+import dataclasses
 import inspect
 import json
-import re
 import signal
 import subprocess
 import sys
@@ -11,9 +11,8 @@ from pathlib import Path
 
 import plait
 import pytest
-from kit import outcome, script
+from kit import ROOT, outcome, printed_by, samples, script
 
-ROOT = Path(__file__).resolve().parents[2]
 COMMAND = Path(sys.executable).with_name("plait")
 
 
@@ -68,6 +67,22 @@ def test_both_flavours_have_the_same_verbs():
         assert public(ours).keys() == public(theirs).keys()
 
 
+def test_values_can_gain_fields_since_their_order_is_not_public():
+    for kind in plait.Path, plait.Gpu, plait.Counter:
+        fields = dataclasses.fields(kind)
+        assert all(it.kw_only and it.default is dataclasses.MISSING for it in fields), kind
+        assert kind.__match_args__ == ()
+
+
+def test_only_a_worker_has_a_fence():
+    worker = plait.blocking.Worker()
+    assert not hasattr(worker.connect_worker(worker.address), "fence")
+    worker.fence()
+    worker.close()
+    with pytest.raises(plait.ClosedError):
+        worker.fence()
+
+
 def test_importing_is_light_and_numpy_is_optional():
     process = script("""
         import sys
@@ -85,17 +100,14 @@ def test_importing_is_light_and_numpy_is_optional():
     assert outcome(process) == (0, expected, "")
 
 
-MANUAL = (ROOT / "docs/python.md").read_text()
-EXAMPLES = re.findall(r"```python\n(.*?)```", MANUAL, re.S)
+SAMPLES = samples("docs/python.md", "python") + samples("bindings-python/README.md", "python")
 
 
-@pytest.mark.parametrize("number", range(len(EXAMPLES)))
-def test_the_manual_s_examples_print_what_they_say(number, tmp_path):
-    (tmp_path / "example.py").write_text(EXAMPLES[number])
-    ran = run(sys.executable, tmp_path / "example.py")
-    expected = re.findall(r"print\(.*\)  # (.*)", EXAMPLES[number])
-    assert (ran.returncode, ran.stdout.splitlines()) == (0, expected), ran.stderr
-    assert expected
+@pytest.mark.parametrize("number", range(len(SAMPLES)))
+def test_the_manual_s_samples_print_what_they_say(number, tmp_path):
+    (tmp_path / "sample.py").write_text(SAMPLES[number])
+    ran = run(sys.executable, tmp_path / "sample.py")
+    assert (ran.returncode, ran.stdout.splitlines()) == (0, printed_by(SAMPLES[number])), ran.stderr
 
 
 def test_the_echo_examples_talk_to_each_other():

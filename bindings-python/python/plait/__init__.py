@@ -13,6 +13,8 @@ This module is for asyncio, and `plait.blocking` has the same verbs for threads:
 `Group` has collectives on arrays::
 
     total = plait.Group.from_env().allreduce(array)
+
+Only the names in `__all__` are public.
 """
 
 from . import blocking
@@ -39,7 +41,7 @@ from ._errors import (
     UnreachableError,
     UnsupportedError,
 )
-from ._groups import Collective, Group
+from ._groups import Collective, Collectives, Group
 from ._native import (
     ActiveMessage,
     Claim,
@@ -66,6 +68,7 @@ __all__ = [
     "Claim",
     "ClosedError",
     "Collective",
+    "Collectives",
     "Counter",
     "DeclinedError",
     "DecodeError",

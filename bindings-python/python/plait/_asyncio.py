@@ -23,7 +23,7 @@ Handler = Callable[[Endpoint], Awaitable[object] | None]
 
 
 class Listener(ListenerBase):
-    """Takes clients at a socket address, until it is closed or `async with` ends."""
+    """What `listen` gives. It takes clients until it is closed or `async with` ends."""
 
     __module__ = "plait"
     _serving: asyncio.Task[None] | None = None
@@ -105,7 +105,10 @@ class Worker(_native.AsyncWorker):
     async def listen(
         self, host: str | None, port: int, handler: Handler | None = None, *, backlog: int = BACKLOG
     ) -> Listener:
-        """Takes clients at an address. Port 0 is any free one, and host None every interface.
+        """Takes clients at an address. Port 0 is any free one.
+
+        Host None is every interface, by IPv4 and IPv6. The listener's `host` is then "::", or
+        "0.0.0.0" on a machine that has no IPv6.
 
         `handler` is called with each client's endpoint, in a task of its own. The endpoint closes
         when nothing refers to it any more, or if the handler raises. Without a handler, use
@@ -115,7 +118,7 @@ class Worker(_native.AsyncWorker):
 
         if not (handler is None or callable(handler)):
             raise TypeError(f"a handler is a coroutine function, not {type(handler).__name__!r}")
-        loop, host = asyncio.get_running_loop(), host or "0.0.0.0"
+        loop, host = asyncio.get_running_loop(), host or ""
         if ":" in host or not host.strip("0123456789."):
             acceptor = self._bind(host, port, backlog)
         else:
@@ -152,10 +155,17 @@ async def listen(
 
 
 def connect(
-    host: str, port: int, *, client_id: int = 0, timeout: float | None = None
+    host: str,
+    port: int,
+    *,
+    client_id: int = 0,
+    local_address: tuple[str, int] | None = None,
+    timeout: float | None = None,
 ) -> Operation[Endpoint]:
     """Connects to a listener: see `Worker.connect`."""
-    return default_worker().connect(host, port, client_id=client_id, timeout=timeout)
+    return default_worker().connect(
+        host, port, client_id=client_id, local_address=local_address, timeout=timeout
+    )
 
 
 def allocate(

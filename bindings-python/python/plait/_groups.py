@@ -49,7 +49,7 @@ class Collective(Generic[_T]):
 
     Leave its arrays alone from its start until a wait or a test has seen it end. If it is dropped
     meanwhile it runs to its end, and keeps them and its group for that long, but `out` may then
-    stay as it was.
+    stay as it was. Only a group's `start` and `prepare` construct one.
     """
 
     __module__ = "plait"
@@ -116,7 +116,12 @@ class Collectives(Generic[_Nothing, _Always, _AtRoot]):
     The result has its dtype, and is a new array or else `out`. Blocks are cut from, and joined
     along, the first axis. They are equal unless `counts` gives the rows of each rank's, and lie
     side by side unless `offsets` gives the first row of each.
+
+    A `Group` is one, and so are its `start` and `prepare`; programs construct none. The type's
+    parameters are what `barrier` gives, what `allreduce` gives, and what `reduce` gives.
     """
+
+    __module__ = "plait"
 
     def __init__(self, native: _native.Group, run: Callable[[_native.Group, Plan], Any]) -> None:
         self._native, self._runner = native, run

@@ -15,7 +15,7 @@ class Rights(enum.Flag):
     ALL = 7
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Path:
     """How an endpoint reaches its peer, and why not by a faster way."""
 
@@ -31,13 +31,13 @@ class Path:
     """The peer's, likewise."""
     passed_over: dict[str, str]
     """Each faster way that is not used, with the reason."""
-    authenticated: bool = False
+    authenticated: bool
     """Whether the peer has proved that it has the secret, or a certificate that is trusted here."""
-    encrypted: bool = False
+    encrypted: bool
     """Whether messages go through TLS. Those that stay in this host's memory never do."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Gpu:
     """A CUDA device. `plait.gpus` lists them."""
 
@@ -51,7 +51,7 @@ class Gpu:
     """Whether RDMA devices may be given its memory."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Counter:
     """One of the things that are counted. `plait.counters` lists them."""
 

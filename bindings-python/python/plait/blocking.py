@@ -39,7 +39,7 @@ _Handler = Callable[[Endpoint], object]
 
 
 class Listener(ListenerBase):
-    """Takes clients at a socket address, until it is closed or `with` ends."""
+    """What `listen` gives. It takes clients until it is closed or `with` ends."""
 
     _serving: threading.Thread | None = None
 
@@ -113,7 +113,10 @@ class Worker(_native.BlockingWorker):
         *,
         backlog: int = BACKLOG,
     ) -> Listener:
-        """Takes clients at an address. Port 0 is any free one, and host None every interface.
+        """Takes clients at an address. Port 0 is any free one.
+
+        Host None is every interface, by IPv4 and IPv6. The listener's `host` is then "::", or
+        "0.0.0.0" on a machine that has no IPv6.
 
         `handler` is called with each client's endpoint, in a daemon thread of its own. The endpoint
         closes when nothing refers to it any more, or if the handler raises. Without a handler, use
@@ -121,7 +124,7 @@ class Worker(_native.BlockingWorker):
         """
         if not (handler is None or callable(handler)):
             raise TypeError(f"a handler is a function, not {type(handler).__name__!r}")
-        listener = Listener(self._bind(host or "0.0.0.0", port, backlog))
+        listener = Listener(self._bind(host or "", port, backlog))
         if handler is not None:
             listener._serving = _start("plait-listener", listener._serve, handler)
         return listener
@@ -151,9 +154,18 @@ def listen(
     return default_worker().listen(host, port, handler, backlog=backlog)
 
 
-def connect(host: str, port: int, *, client_id: int = 0, timeout: float | None = None) -> Endpoint:
+def connect(
+    host: str,
+    port: int,
+    *,
+    client_id: int = 0,
+    local_address: tuple[str, int] | None = None,
+    timeout: float | None = None,
+) -> Endpoint:
     """Connects to a listener: see `Worker.connect`."""
-    return default_worker().connect(host, port, client_id=client_id, timeout=timeout)
+    return default_worker().connect(
+        host, port, client_id=client_id, local_address=local_address, timeout=timeout
+    )
 
 
 def allocate(

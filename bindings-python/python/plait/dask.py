@@ -29,13 +29,13 @@ from ._logs import logger
 
 __all__ = ["PlaitBackend"]
 
-PREFIX = "plait://"
+_PREFIX = "plait://"
 # The seconds that a close waits for a peer that is busy. Then it goes on in the background, and an
 # abort by force.
-PATIENCE = 2
+_PATIENCE = 2
 
 
-def on_host(serializers: Any) -> Any:
+def _on_host(serializers: Any) -> Any:
     """Frames arrive in host memory, where those of Dask's "cuda" serializer are of no use."""
     if serializers and "cuda" in serializers:
         return ["dask" if it == "cuda" else it for it in serializers]
@@ -54,8 +54,8 @@ class PlaitComm(Comm):
             raise CommClosedError("the connection ended as soon as it was made")
         self._ep: Endpoint | None = ep
         # Dask reads these two by name.
-        self._local_addr = PREFIX + unparse_host_port(*path.local_address)
-        self._peer_addr = PREFIX + (peer_address or unparse_host_port(*path.peer_address))
+        self._local_addr = _PREFIX + unparse_host_port(*path.local_address)
+        self._peer_addr = _PREFIX + (peer_address or unparse_host_port(*path.peer_address))
         self._extra = {"transport": path.transport}
         # A receive is always posted, so that a large write ends before its read begins.
         self._ahead = ep._recv_bundle()
@@ -99,7 +99,7 @@ class PlaitComm(Comm):
 
     async def read(self, deserializers: Any = None) -> Any:
         ep = self._endpoint()
-        deserializers = on_host(deserializers)
+        deserializers = _on_host(deserializers)
         try:
             ahead, frames, self._ahead, self._last = self._ahead, self._last, None, None
             if frames is None:
@@ -126,7 +126,7 @@ class PlaitComm(Comm):
         frames = await to_frames(
             msg,
             allow_offload=self.allow_offload,
-            serializers=on_host(serializers),
+            serializers=_on_host(serializers),
             on_error=on_error,
             context={
                 "sender": self.local_info,
@@ -145,14 +145,14 @@ class PlaitComm(Comm):
     async def close(self) -> None:
         if ep := self._release():
             with suppress(ConnectionError, TimeoutError):
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(_PATIENCE):
                     await ep.close()
 
     def abort(self) -> None:
         # As with a socket, what has been written is still delivered if that is quick.
         if ep := self._release():
             with suppress(Error):
-                ep.close(timeout=PATIENCE).detach()
+                ep.close(timeout=_PATIENCE).detach()
 
     def closed(self) -> bool:
         """After the peer's end it stays open for as long as there is a message to read."""
@@ -175,14 +175,14 @@ class PlaitConnector(Connector):
             ep = await worker.connect(host or "127.0.0.1", port)
         except AccessDeniedError as error:
             # Dask would try again until its timeout, and then report that.
-            raise FatalCommClosedError(f"connecting to {PREFIX}{address}: {error}") from error
+            raise FatalCommClosedError(f"connecting to {_PREFIX}{address}: {error}") from error
         except ConnectionError as error:
-            raise CommClosedError(f"connecting to {PREFIX}{address}: {error}") from error
+            raise CommClosedError(f"connecting to {_PREFIX}{address}: {error}") from error
         return PlaitComm(ep, deserialize, address)
 
 
 class PlaitListener(BaseListener):
-    prefix = PREFIX
+    prefix = _PREFIX
 
     def __init__(
         self,
@@ -231,16 +231,17 @@ class PlaitListener(BaseListener):
     def get_host_port(self) -> tuple[str, int]:
         if self._listener is None:
             raise ValueError("the listener has not been started")
-        return self._listener.host, self._listener.port
+        # Given "::", Dask would tell peers an IPv6 address, which they may be unable to reach.
+        return self._listener.host if self.ip else "0.0.0.0", self._listener.port
 
     @property
     def listen_address(self) -> str:
-        return PREFIX + unparse_host_port(*self.get_host_port())
+        return _PREFIX + unparse_host_port(*self.get_host_port())
 
     @property
     def contact_address(self) -> str:
         host, port = self.get_host_port()
-        return PREFIX + unparse_host_port(ensure_concrete_host(host, self.default_host), port)
+        return _PREFIX + unparse_host_port(ensure_concrete_host(host, self.default_host), port)
 
 
 class PlaitBackend(Backend):

@@ -1,6 +1,5 @@
 //! The verbs of an endpoint. Those of its stream and of remote memory have their work done elsewhere.
 
-use super::listener::path_to_python;
 use super::memory::RemoteKey;
 use super::messages::Request;
 use super::one_sided::{self, Change};
@@ -9,7 +8,7 @@ use super::stream;
 use crate::buffers::{Loan, View, bundle, frames_to_python};
 use crate::errors::OrRaise;
 use crate::waiting::{Caller, Deadline, Returned, Task};
-use crate::{counters, daemons};
+use crate::{counters, daemons, values};
 use plait::Buffer;
 use plait::counters::Scope;
 use plait::shared::{Connection, Operation};
@@ -313,11 +312,6 @@ impl EndpointBase {
         Change::compare_swap(py, expected, new, size)?.fetch(self, py, &key.0, offset, timeout)
     }
 
-    /// Makes what follows take effect after the earlier puts, gets and atomics. It does not wait.
-    fn fence(&self) {
-        self.caller.home.worker.fence();
-    }
-
     /// Waits until the earlier puts, gets and atomics are complete at the peer.
     #[pyo3(signature = (*, timeout=None))]
     fn flush(&self, py: Python<'_>, timeout: Option<Deadline>) -> Returned {
@@ -361,7 +355,7 @@ impl EndpointBase {
     #[getter]
     fn path(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
         let path = self.peer.connection.as_ref().and_then(Connection::path);
-        path.map(|path| path_to_python(py, &path)).transpose()
+        path.map(|path| values::path(py, &path)).transpose()
     }
 
     /// Reads this endpoint's share of a counter, until it is closed: see `Worker.counter`.

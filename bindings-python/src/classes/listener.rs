@@ -1,33 +1,15 @@
 //! The native half of a listener, and the clients that come to it.
 
 use super::flavours::endpoint;
+use super::worker::WorkerBase;
 use crate::errors::OrRaise;
+use crate::values;
 use crate::waiting::{Caller, Deadline, Returned, Task};
-use plait::{Path, shared};
+use plait::shared;
 use plait_base::{error, lock};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyTuple};
-use std::net::SocketAddr;
 use std::sync::Mutex;
-
-fn host_and_port(addr: SocketAddr) -> (String, u16) {
-    (addr.ip().to_string(), addr.port())
-}
-
-pub fn path_to_python(py: Python<'_>, path: &Path) -> Returned {
-    let fields = (
-        path.transport,
-        PyTuple::new(py, &path.devices)?,
-        path.direct_copy,
-        path.local_addr.map(host_and_port),
-        path.peer_addr.map(host_and_port),
-        path.passed_over.iter().cloned().into_py_dict(py)?,
-        path.authenticated,
-        path.encrypted,
-    );
-    Ok(py.import("plait._values")?.call_method1("Path", fields)?.unbind())
-}
 
 /// The socket of a `Listener`.
 #[pyclass(frozen, module = "plait._native")]
@@ -40,7 +22,7 @@ pub struct Acceptor {
 impl Acceptor {
     #[getter]
     fn address(&self) -> (String, u16) {
-        host_and_port(self.listener.local_addr())
+        values::host_and_port(self.listener.local_addr())
     }
 
     fn accept(&self, py: Python<'_>, timeout: Option<Deadline>) -> Returned {
@@ -52,7 +34,7 @@ impl Acceptor {
     fn incoming(&self, py: Python<'_>, timeout: Option<Deadline>) -> Returned {
         let caller = self.caller.clone();
         let task = Task::new(self.listener.incoming(), |py, client| {
-            let (client_id, path) = (client.client_id(), path_to_python(py, client.path())?);
+            let (client_id, path) = (client.client_id(), values::path(py, client.path())?);
             Incoming { client_id, path, undecided: Mutex::new(Some(client)), caller }
                 .into_py_any(py)
         });
@@ -88,9 +70,15 @@ impl Incoming {
 #[pymethods]
 impl Incoming {
     /// Lets the client in, and gives its endpoint. It does not wait.
-    fn accept(&self, py: Python<'_>) -> Returned {
-        self.caller.home.open(py)?;
-        endpoint(py, &self.caller, self.take(py)?.accept().or_raise(py)?)
+    ///
+    /// The endpoint is the listener's worker's, or else that of `worker` and of its flavour. So one
+    /// listener can feed a worker for each thread.
+    #[pyo3(signature = (*, worker=None))]
+    fn accept(&self, py: Python<'_>, worker: Option<&WorkerBase>) -> Returned {
+        let caller = worker.map_or(&self.caller, |it| &it.caller);
+        let worker = caller.home.open(py)?;
+        caller.join_loop(py)?;
+        endpoint(py, caller, self.take(py)?.accept_on(worker).or_raise(py)?)
     }
 
     /// Turns the client away. Its `connect` raises `RejectedError`.

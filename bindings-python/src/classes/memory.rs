@@ -1,8 +1,8 @@
 //! Regions, their keys, and the GPUs that they can lie on.
 
 use crate::buffers::{Block, View};
-use crate::daemons;
 use crate::errors::{OrRaise, exception};
+use crate::{daemons, values};
 use plait::{Context, MemoryType, Rights};
 use plait_base::{error, lock};
 use pyo3::exceptions::PyAttributeError;
@@ -25,11 +25,9 @@ fn rights_from(py: Python<'_>, flags: &Bound<'_, PyAny>) -> PyResult<Rights> {
 /// Starts the CUDA driver, and lists its devices as `Gpu`s. It makes no context. With no driver or
 /// no device it raises `UnsupportedError`, which says why.
 #[pyfunction]
-pub fn gpus(py: Python<'_>) -> PyResult<Vec<Bound<'_, PyAny>>> {
+pub fn gpus(py: Python<'_>) -> PyResult<Vec<Py<PyAny>>> {
     daemons::protect();
-    let (all, values) = (py.detach(plait::info::gpus).or_raise(py)?, py.import("plait._values")?);
-    let fields = all.into_iter().map(|it| (it.ordinal, it.name, it.memory, it.dma_buf));
-    fields.map(|it| values.call_method1("Gpu", it)).collect()
+    py.detach(plait::info::gpus).or_raise(py)?.iter().map(|it| values::gpu(py, it)).collect()
 }
 
 /// Lets a peer reach a region. `bytes(key)` is for sending it, and `RemoteKey(data)` reads that.

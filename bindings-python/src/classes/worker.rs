@@ -13,26 +13,33 @@ use crate::settings::context;
 use crate::waiting::{Caller, Deadline, Returned, Task};
 use plait::counters::Scope;
 use plait::shared::{Connection, Operation};
-use plait::{Address, ConnectOptions};
+use plait::{Address, ConnectOptions, SharedWorker};
 use plait_base::error;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 /// What `plait.Worker` and `plait.blocking.Worker` have in common.
 #[pyclass(frozen, subclass, extends = Receiver, module = "plait._native")]
 pub struct WorkerBase {
-    caller: Caller,
+    pub caller: Caller,
+}
+
+fn port_number(py: Python<'_>, port: i64) -> PyResult<u16> {
+    let wrong = |_| error!(InvalidInput, "a port is from 0 to 65535, not {port}");
+    u16::try_from(port).map_err(wrong).or_raise(py)
 }
 
 /// `host:port`, with the brackets that an IPv6 address needs.
 fn socket_address(py: Python<'_>, host: &str, port: i64) -> PyResult<String> {
-    let is_bare_v6 = host.contains(':') && !host.starts_with('[');
-    let joined = match u16::try_from(port) {
-        Ok(port) if is_bare_v6 => Ok(format!("[{host}]:{port}")),
-        Ok(port) => Ok(format!("{host}:{port}")),
-        Err(_) => Err(error!(InvalidInput, "a port is from 0 to 65535, not {port}")),
-    };
-    joined.or_raise(py)
+    let (port, is_bare_v6) = (port_number(py, port)?, host.contains(':') && !host.starts_with('['));
+    Ok(if is_bare_v6 { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
+}
+
+/// A name is refused, since looking it up could hold up an event loop.
+fn local_addr(py: Python<'_>, host: &str, port: i64) -> PyResult<SocketAddr> {
+    let wrong = |_| error!(InvalidInput, "local_address needs an IP address, not {host:?}");
+    socket_address(py, host, port)?.parse().map_err(wrong).or_raise(py)
 }
 
 impl WorkerBase {
@@ -64,25 +71,38 @@ impl WorkerBase {
 impl WorkerBase {
     /// Connects to the listener at a host's name or address, and gives the endpoint once the
     /// listener has accepted. That can see `client_id` first.
-    #[pyo3(signature = (host, port, *, client_id=0, timeout=None))]
+    ///
+    /// `local_address` is the IP address and the port to connect from, where port 0 is any free one.
+    #[pyo3(signature = (host, port, *, client_id=0, local_address=None, timeout=None))]
     fn connect(
         &self,
         py: Python<'_>,
         host: &str,
         port: i64,
         client_id: u64,
+        local_address: Option<(String, i64)>,
         timeout: Option<Deadline>,
     ) -> Returned {
-        let (to, options) = (socket_address(py, host, port)?, ConnectOptions::default());
+        let (to, mut options) = (socket_address(py, host, port)?, ConnectOptions::default());
+        if let Some((host, port)) = local_address {
+            options = options.local_addr(local_addr(py, &host, port)?);
+        }
         let connect = self.caller.home.open(py)?.connect_with(to, options.client_id(client_id));
         self.connecting(py, connect, timeout)
     }
 
+    /// An empty host is every interface.
     fn _bind(&self, py: Python<'_>, host: &str, port: i64, backlog: u32) -> PyResult<Acceptor> {
-        let addr = socket_address(py, host, port)?;
+        let (addr, port) = (socket_address(py, host, port)?, port_number(py, port)?);
+        // The first takes both versions of IP. The second is for a host that has no IPv6.
+        let any = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
         let worker = self.caller.home.open(py)?;
         daemons::protect();
-        let listener = py.detach(|| worker.listen_with_backlog(addr, backlog)).or_raise(py)?;
+        let listen = || match host {
+            "" => worker.listen_with_backlog(&any[..], backlog),
+            _ => worker.listen_with_backlog(addr, backlog),
+        };
+        let listener = py.detach(listen).or_raise(py)?;
         self.caller.join_loop(py)?;
         Ok(Acceptor { listener, caller: self.caller.clone() })
     }
@@ -141,6 +161,12 @@ impl WorkerBase {
         rights: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Region> {
         Region::register(&self.caller.home.context, memory, rights)
+    }
+
+    /// Makes what follows on each endpoint take effect after the earlier puts, gets and atomics
+    /// there. It does not wait.
+    fn fence(&self, py: Python<'_>) -> PyResult<()> {
+        self.caller.home.open(py).map(SharedWorker::fence)
     }
 
     /// Flushes every endpoint, and raises the first failure.
