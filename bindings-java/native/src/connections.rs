@@ -34,11 +34,12 @@ pub fn report(listeners: &HashMap<Listener, u64>, client: Incoming, out: &mut Re
 }
 
 natives! {
-    /// Returns the address that it is bound to.
-    "listen" fn listen(env, worker: i64, number: i64, addr: JString<'j>) -> JString<'j> {
+    /// Returns the address that it is bound to. A backlog of 0 is the default.
+    "listen" fn listen(env, worker: i64, number: i64, addr: JString<'j>, backlog: i32) -> JString<'j> {
         // SAFETY: Java holds the lock of an open worker.
         let state = unsafe { worker::held(worker) };
-        let listener = state.worker.listen(socket_addr(env, &addr)?)?;
+        let backlog = if backlog > 0 { backlog as u32 } else { Listener::DEFAULT_BACKLOG };
+        let listener = state.worker.listen_with_backlog(socket_addr(env, &addr)?, backlog)?;
         state.listeners.insert(listener, number as u64);
         env.new_string(listener.local_addr().to_string()).map_err(java::failed)
     }

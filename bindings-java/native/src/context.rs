@@ -58,6 +58,17 @@ natives! {
         env.new_string(value).map_err(java::failed)
     }
 
+    /// Names and values by turns.
+    "settings" fn all_settings(env, context: i64) -> JObjectArray<'j> {
+        // SAFETY: as above.
+        let all = unsafe { held(context) }.settings().iter();
+        java::new_texts(env, &all.flat_map(|it| [it.name.into(), it.value]).collect::<Vec<_>>())
+    }
+
+    "version" fn version(env) -> JString<'j> {
+        env.new_string(plait::info::VERSION).map_err(java::failed)
+    }
+
     "spinNanos" fn spin_nanos(_, context: i64) -> i64 {
         // SAFETY: as above.
         let time = unsafe { held(context) }.settings().values().spin_time;

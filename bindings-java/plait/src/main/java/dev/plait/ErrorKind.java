@@ -2,7 +2,10 @@ package dev.plait;
 
 import dev.plait.ucs.UcsConstants.STATUS;
 
-/** What a program may want to tell apart in a failure. These are the kinds of every plait API. */
+/**
+ * What a program may want to tell apart in a failure. Each means the same in plait's other languages.
+ * Later releases may add constants.
+ */
 public enum ErrorKind {
     // The native library knows these by their order.
 

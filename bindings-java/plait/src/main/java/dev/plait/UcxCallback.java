@@ -18,11 +18,26 @@ public class UcxCallback {
 
     /** Runs if it failed. Unless it is overridden, it calls {@link #onError}. */
     public void onFailure(UcpRequest request) {
-        onError(request.getStatus(), request.getError().getMessage());
+        try {
+            onError(request.getStatus(), request.getError().getMessage());
+        } catch (Unhandled e) {
+            // Some kinds share a status, so only the request knows which this is.
+            throw e.getStatus() == request.getStatus()
+                    ? new UcxException(request.getError().getKind(), e.getMessage())
+                    : e;
+        }
     }
 
     /** Runs if it failed. Unless it is overridden, it throws a {@link UcxException}. */
     public void onError(int ucsStatus, String errorMsg) {
-        throw new UcxException(errorMsg, ucsStatus);
+        throw new Unhandled(errorMsg, ucsStatus);
+    }
+
+    private static final class Unhandled extends UcxException {
+        private static final long serialVersionUID = 1;
+
+        Unhandled(String message, int status) {
+            super(message, status);
+        }
     }
 }

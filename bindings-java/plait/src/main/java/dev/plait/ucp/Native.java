@@ -44,6 +44,10 @@ final class Native {
 
     static native String setting(long context, String name);
 
+    static native String[] settings(long context);
+
+    static native String version();
+
     static native long spinNanos(long context);
 
     static native long maxAllocation(long context);
@@ -98,7 +102,7 @@ final class Native {
 
     static native void sleep(long share, long nanos);
 
-    static native String listen(long worker, long number, String address);
+    static native String listen(long worker, long number, String address, int backlog);
 
     static native void unlisten(long worker, long number);
 

@@ -9,7 +9,9 @@ import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Collections;
+import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
 import java.util.WeakHashMap;
@@ -37,6 +39,11 @@ public class UcpContext extends UcxNativeStruct implements Closeable {
         setNativeId(Native.newId());
     }
 
+    /** Returns plait's version, as {@code MAJOR.MINOR.PATCH}. */
+    public static String getVersion() {
+        return Native.version();
+    }
+
     /** Makes a worker. */
     public UcpWorker newWorker(UcpWorkerParams params) {
         return new UcpWorker(this, params);
@@ -58,6 +65,16 @@ public class UcpContext extends UcxNativeStruct implements Closeable {
     public String getSetting(String name) {
         Objects.requireNonNull(name, "name");
         return call(open -> Native.setting(open, name));
+    }
+
+    /** Returns the value of every setting by its name, as {@link #getSetting} gives it. */
+    public Map<String, String> getSettings() {
+        String[] pairs = call(Native::settings);
+        Map<String, String> settings = new LinkedHashMap<>();
+        for (int i = 0; i < pairs.length; i += 2) {
+            settings.put(pairs[i], pairs[i + 1]);
+        }
+        return Collections.unmodifiableMap(settings);
     }
 
     /**

@@ -25,7 +25,7 @@ public class UcpListener extends UcxNativeStruct implements Closeable {
         handler = params.handler;
         setNativeId(number);
         address = Sockets.parse(engine.handle.call(open -> {
-            String bound = Native.listen(open, number, wanted);
+            String bound = Native.listen(open, number, wanted, params.backlog);
             engine.listeners.put(number, this);
             return bound;
         }));

@@ -3,9 +3,12 @@ package dev.plait.ucp;
 import dev.plait.UcxParams;
 import java.net.InetSocketAddress;
 
-/** The parameters of a {@link UcpListener}, which needs both. */
+/** The parameters of a {@link UcpListener}, which needs an address and a handler. */
 public class UcpListenerParams extends UcxParams {
     UcpListenerConnectionHandler handler;
+    /** 0 for the default. */
+    int backlog;
+
     private InetSocketAddress address;
 
     /** Makes parameters with nothing set. */
@@ -28,10 +31,23 @@ public class UcpListenerParams extends UcxParams {
         return this;
     }
 
+    /**
+     * Sets how many clients may wait for progress to give them to the handler, by default 4,096. Further
+     * ones fail as {@code LIMIT}.
+     */
+    public UcpListenerParams setBacklog(int backlog) {
+        if (backlog < 1) {
+            throw Checks.invalid("a listener's backlog must be at least 1, not " + backlog);
+        }
+        this.backlog = backlog;
+        return this;
+    }
+
     @Override
     public UcpListenerParams clear() {
         super.clear();
         handler = null;
+        backlog = 0;
         address = null;
         return this;
     }

@@ -2,7 +2,10 @@ package dev.plait.ucp;
 
 import dev.plait.ucs.UcsConstants.MEMORY_TYPE;
 
-/** Where memory lies. JUCX's numbers in {@link MEMORY_TYPE} stand for all of these but {@link #PINNED}. */
+/**
+ * Where memory lies. JUCX's numbers in {@link MEMORY_TYPE} stand for all of these but {@link #PINNED}.
+ * Later releases may add constants.
+ */
 public enum UcpMemoryType {
     // The native library knows these by their order.
 

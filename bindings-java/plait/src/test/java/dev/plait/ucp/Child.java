@@ -20,6 +20,8 @@ import java.util.concurrent.TimeUnit;
 
 /** Another process, which must end well and with no complaint from its JVM. */
 final class Child implements AutoCloseable {
+    static final String JAVA = Path.of(System.getProperty("java.home"), "bin", "java").toString();
+
     private static final int PATIENCE_S = 50;
 
     /** A lambda that runs in another JVM. It can use only what is serializable. */
@@ -42,7 +44,7 @@ final class Child implements AutoCloseable {
             out.writeObject(program);
         }
         List<String> command = new ArrayList<>();
-        command.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
+        command.add(JAVA);
         command.addAll(List.of("-ea", "-Xcheck:jni", "-XX:-UsePerfData"));
         // These two start faster, and a test that gives flags wants the defaults.
         command.addAll(

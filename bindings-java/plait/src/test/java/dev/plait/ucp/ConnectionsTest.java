@@ -18,6 +18,7 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.plait.ErrorKind;
+import dev.plait.UcxCallback;
 import dev.plait.UcxException;
 import dev.plait.ucs.UcsConstants.MEMORY_TYPE;
 import dev.plait.ucs.UcsConstants.STATUS;
@@ -73,6 +74,39 @@ class ConnectionsTest extends Checked {
             out.sendTaggedNonBlocking(text("still"), 1, null);
             assertEquals(
                     5, in.recvTaggedNonBlocking(room(8), 1, EXACT, null).await().getRecvSize());
+        }
+    }
+
+    @Test
+    void aClientPastTheBacklogIsRefused() throws Exception {
+        assertRefused("at least 1", () -> new UcpListenerParams().setBacklog(0));
+        try (Side server = new Side("tcp");
+                Side client = new Side("tcp")) {
+            UcpListener listener = server.worker.newListener(new UcpListenerParams()
+                    .setSockAddr(Side.loopback(0))
+                    .setBacklog(1)
+                    .setConnectionHandler(it -> server.worker.newEndpoint(server.minding().setConnectionRequest(it))));
+            UcpRequest one = client.dial(listener.getAddress()).flushNonBlocking(null);
+            UcpRequest other = client.dial(listener.getAddress()).flushNonBlocking(null);
+            client.progressUntil(() -> one.isCompleted() || other.isCompleted());
+            boolean isOneRefused = one.isCompleted();
+            assertFails(ErrorKind.LIMIT, isOneRefused ? one : other);
+            server.worker.startProgressThread();
+            (isOneRefused ? other : one).await();
+        }
+    }
+
+    /** Its status is that of {@code PEER_LOST} too. */
+    @Test
+    void aCallbackThatLeavesErrorsAloneThrowsAGracefulEndAsClosed() throws Exception {
+        try (Side side = new Side("tcp")) {
+            UcpEndpoint client = side.dial(side.listen());
+            client.flushNonBlocking(null).await();
+            side.peer.recvTaggedNonBlocking(room(8), 1, EXACT, new UcxCallback());
+            assertFails(ErrorKind.CLOSED, () -> {
+                client.shutdownNonBlocking(null);
+                side.progressUntil(() -> false);
+            });
         }
     }
 

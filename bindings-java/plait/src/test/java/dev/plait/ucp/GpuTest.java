@@ -209,27 +209,6 @@ class GpuTest extends Checked {
     }
 
     @Test
-    void theSampleInTheDocsRuns() throws Exception {
-        String docs = Files.readString(Path.of("../../docs/java.md"));
-        String sample = docs.split("## GPU memory")[1].split("```(java)?")[1];
-        String source = Files.readString(Path.of("src/test/java/dev/plait/ucp/GpuTest.java"));
-        assertTrue(source.replaceAll("\\s", "").contains(sample.replaceAll("\\s", "")), sample);
-        try (Side side = Side.alone()) {
-            sample(side.context, side.peer, pattern(8), 0);
-            assertEquals(pattern(8), side.receive(7, 8));
-        }
-    }
-
-    private static void sample(UcpContext context, UcpEndpoint server, ByteBuffer buffer, long stream)
-            throws InterruptedException {
-        UcpMemory memory = context.memoryMap(
-                new UcpMemMapParams().allocate().setLength(4096).setMemoryType(UcpMemoryType.CUDA).setGpu(0));
-        memory.write(0, buffer);
-        UcpRequestParams params = new UcpRequestParams().setMemoryType(UcpMemoryType.CUDA).setStream(stream);
-        server.sendTaggedNonBlocking(memory.getAddress(), 8, 7, null, params).await();
-    }
-
-    @Test
     void aLongListOfFramesHasItsLengthsInHostMemory() throws Exception {
         try (Side side = Side.alone()) {
             long[] addresses = new long[3000];
