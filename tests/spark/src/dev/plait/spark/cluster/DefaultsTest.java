@@ -8,10 +8,14 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import java.io.IOException;
 import java.io.RandomAccessFile;
+import java.io.StringReader;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
+import java.util.Properties;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.regex.Matcher;
@@ -19,6 +23,7 @@ import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.apache.spark.HashPartitioner;
 import org.apache.spark.ShuffleDependency;
+import org.apache.spark.SparkConf;
 import org.apache.spark.api.java.JavaPairRDD;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
@@ -33,9 +38,14 @@ class DefaultsTest {
     private static Cluster cluster;
 
     @BeforeAll
-    static void start() {
+    static void start() throws IOException {
         Job.learnResults();
-        cluster = new Cluster(Cluster.quickConf(), 2);
+        // Only the manual's own text turns the plug-in on.
+        Properties manual = new Properties();
+        manual.load(new StringReader(Files.readString(Path.of("docs/spark.md")).split("```(properties)?")[1]));
+        SparkConf conf = Cluster.quickConf().remove("spark.shuffle.manager");
+        manual.stringPropertyNames().forEach(name -> conf.set(name, manual.getProperty(name)));
+        cluster = new Cluster(conf, 2);
     }
 
     @AfterAll
