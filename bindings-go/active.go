@@ -28,6 +28,8 @@ const (
 
 // An Active is an active message: one that needs no matching receive.
 type Active struct {
+	_ struct{}
+
 	// ID is for the receiver to interpret, and below ReservedIDs.
 	ID uint32
 	// Header has up to MaxHeader bytes. A send copies it at once.

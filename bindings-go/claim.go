@@ -11,11 +11,12 @@ import (
 // A Claim is a message that is set aside, so that its payload can go straight into a slice of the right
 // size. Fetch or decline it: until then its sender may be waiting.
 type Claim struct {
-	// Envelope has the payload's length, and the message's tag or, if it is an active one, its id.
+	// Envelope has the payload's length, the sender, and the tag of a tagged message.
 	Envelope
 	// Header is that of an active message.
 	Header []byte
 
+	id     uint32
 	worker *Worker
 	handle handle
 	isKept atomic.Bool
@@ -31,6 +32,9 @@ func (r *receiver) claim(ctx context.Context, verb capi.Verb, filter Filter) (*C
 		return nil, done.err
 	}
 	claim := &Claim{Envelope: done.envelope(), Header: done.Frame(0), worker: r.worker}
+	if verb == capi.AmClaim {
+		claim.id, claim.Tag = uint32(done.Value), 0
+	}
 	claim.handle.open(done.Handle, r.worker.freeMessage, errClaimSpent)
 	return claim, nil
 }
@@ -51,6 +55,11 @@ func (r *receiver) ClaimActive(ctx context.Context) (*Claim, error) {
 		claim.Keep()
 	}
 	return claim, err
+}
+
+// ID gives the id of an active message, and zero for a tagged one.
+func (c *Claim) ID() uint32 {
+	return c.id
 }
 
 func (c *Claim) fetch(buffer []byte) *call {

@@ -9,6 +9,8 @@ import (
 
 // ConnectOptions are the choices of [Worker.ConnectWith].
 type ConnectOptions struct {
+	_ struct{}
+
 	// ClientID is a number that the listener sees before it accepts.
 	ClientID uint64
 	// LocalAddr is the "ip:port" to connect from, or empty. The port may be 0.

@@ -66,12 +66,24 @@ func TestClientsAreSeenBeforeTheyAreLetIn(t *testing.T) {
 
 func TestPathTellsWhatWasPassedOver(t *testing.T) {
 	path := must(newPair(t, "tcp").a.Path())
-	equal(t, strings.HasPrefix(path.PassedOver[0], "shm: "), true)
+	equal(t, path.PassedOver["shm"] != "", true)
+	equal(t, len(path.Devices), 0)
+}
+
+func TestClientsPastTheBacklogAreRefused(t *testing.T) {
+	server, client := newWorker(t, "shm"), newWorker(t, "shm")
+	listener := must(server.ListenWith("127.0.0.1:0", plait.ListenOptions{Backlog: 1}))
+	// Nobody is taken, so only a refusal can end one of these.
+	outcomes := make(chan error, 8)
+	for i := 0; i < cap(outcomes); i++ {
+		go func() { outcomes <- second(client.Connect(ctx, listener.Addr().String())) }()
+	}
+	fails(t, <-outcomes, plait.ErrLimit)
 }
 
 func TestBadAddresses(t *testing.T) {
 	w := newWorker(t, "shm")
-	listener := must(w.ListenWithBacklog("127.0.0.1:0", 1))
+	listener := must(w.ListenWith("127.0.0.1:0", plait.ListenOptions{}))
 	address := listener.Addr().String()
 	fails(t, second(w.Listen(address)), plait.ErrAddressInUse, syscall.EADDRINUSE)
 	ok(listener.Close())
@@ -81,7 +93,7 @@ func TestBadAddresses(t *testing.T) {
 		fails(t, second(w.Listen(bad)), plait.ErrInvalidInput)
 		fails(t, second(w.Connect(ctx, bad)), plait.ErrInvalidInput)
 	}
-	fails(t, second(w.ListenWithBacklog("127.0.0.1:0", 0)), plait.ErrInvalidInput)
+	fails(t, second(w.ListenWith("127.0.0.1:0", plait.ListenOptions{Backlog: -1})), plait.ErrInvalidInput)
 	fails(t, second(w.ConnectWith(ctx, address, plait.ConnectOptions{LocalAddr: "here"})), plait.ErrInvalidInput)
 	fails(t, second(w.ConnectWorker(nil)), plait.ErrInvalidInput)
 	fails(t, second(w.ConnectWorker([]byte("no address"))), plait.ErrInvalidInput)
@@ -171,7 +183,7 @@ func TestAWorkersCloseEndsAllThatItHas(t *testing.T) {
 	_, far := connect(w, peer)
 	unasked := must(peer.ConnectWorker(must(w.Address())))
 	// A get shows that the worker knows this peer, though the program does not.
-	region := must(w.Register(make([]byte, 1), plait.MayGet))
+	region := must(w.Register(make([]byte, 1), plait.MayRead))
 	defer region.Close()
 	ok(unasked.Get(ctx, must(plait.UnpackKey(region.Key())), 0, make([]byte, 1)))
 	listener := must(w.Listen("127.0.0.1:0"))
@@ -191,7 +203,7 @@ func TestAWorkersCloseEndsAllThatItHas(t *testing.T) {
 		second(w.Address()),
 		second(w.Sibling()),
 		second(w.Settings()),
-		second(w.Allocate(1, plait.MayGet)),
+		second(w.Allocate(1, plait.MayRead)),
 		w.Fence(),
 	} {
 		fails(t, err, plait.ErrClosed, net.ErrClosed)

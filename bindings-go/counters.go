@@ -22,6 +22,8 @@ const (
 
 // A Counter is one of the things that are counted. It comes from [Counters], [CounterNamed] or [CounterAt].
 type Counter struct {
+	_ struct{}
+
 	// Index is its number, from 0. Later versions keep it.
 	Index int
 	// Name is such as "tags_sent", Unit such as "bytes" or "messages", and Help a sentence.
@@ -36,7 +38,9 @@ var allCounters = sync.OnceValue(func() (all []Counter) {
 		capi.CounterTotal: CounterTotal, capi.CounterLevel: CounterLevel, capi.CounterPeak: CounterPeak,
 	}
 	for index, raw := range capi.Counters() {
-		all = append(all, Counter{index, raw.Name, raw.Unit, raw.Help, kinds[raw.Kind], raw.PerEndpoint})
+		all = append(all, Counter{
+			Index: index, Name: raw.Name, Unit: raw.Unit, Help: raw.Help, Kind: kinds[raw.Kind], PerEndpoint: raw.PerEndpoint,
+		})
 	}
 	return all
 })

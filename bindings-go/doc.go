@@ -16,6 +16,10 @@
 // unless it tells how many bytes it moved, or is a call or one-sided. After the match it completes whole
 // or its endpoint fails, whatever the context says; [Endpoint.Abort] is the way out if the peer is stopped.
 //
+// # Growth
+//
+// Later versions may add fields to structs, so write their literals with keys.
+//
 // # Errors
 //
 // Failures are of type [*Error]. Test them with [errors.Is] against a [Kind], such as [ErrPeerLost].

@@ -2,8 +2,6 @@ package plait
 
 import (
 	"context"
-	"net/netip"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -91,45 +89,6 @@ func (e *Endpoint) call(verb capi.Verb) *call {
 // Worker gives the one that the endpoint belongs to.
 func (e *Endpoint) Worker() *Worker {
 	return e.worker
-}
-
-// A Path is the way to a peer.
-type Path struct {
-	// Transport is "self", "shm", "rc", "ud" or "tcp".
-	Transport string
-	// LocalAddr and PeerAddr are valid if the connection was made over TCP, even if it then moved on.
-	LocalAddr, PeerAddr netip.AddrPort
-	// PassedOver has a "way: reason" for each faster way that is not used.
-	PassedOver []string
-	// DirectCopy tells that large messages can be copied straight from buffer to buffer.
-	DirectCopy bool
-	// Authenticated tells that the peer has proved that it has the secret, or a certificate that this side trusts.
-	Authenticated bool
-	// Encrypted tells that messages go through TLS. Those that stay in this host's memory never do.
-	Encrypted bool
-}
-
-func pathOf(raw capi.Path) Path {
-	return Path{
-		Transport:     raw.Transport,
-		LocalAddr:     parseAddr(raw.LocalAddress),
-		PeerAddr:      parseAddr(raw.PeerAddress),
-		PassedOver:    strings.FieldsFunc(raw.PassedOver, func(r rune) bool { return r == '\n' }),
-		DirectCopy:    raw.DirectCopy,
-		Authenticated: raw.Authenticated,
-		Encrypted:     raw.Encrypted,
-	}
-}
-
-// Path gives the transport that the endpoint took, and why others were passed over. It fails as
-// [ErrClosed] before the connection is made, which Flush waits for, and after it is closed.
-func (e *Endpoint) Path() (Path, error) {
-	var path capi.Path
-	err := e.worker.gate.use(&e.handle, func(connection capi.Handle) (why *capi.Failure) {
-		path, why = capi.ConnectionPath(connection)
-		return why
-	})
-	return pathOf(path), err
 }
 
 // Flush waits until the connection is made, its earlier one-sided operations are complete at the peer,

@@ -41,6 +41,10 @@ const (
 	ErrLimit Kind = capi.Limit
 	// ErrAddressInUse means that another listener has the address ([syscall.EADDRINUSE]).
 	ErrAddressInUse Kind = capi.AddressInUse
+	// ErrCallback means that a function of the program's failed. This package has no such callbacks yet.
+	ErrCallback Kind = capi.Callback
+	// ErrForked means that the handle was inherited through fork, and belongs to the parent process.
+	ErrForked Kind = capi.Forked
 	// ErrUnsupported means that this version of plait cannot do it ([errors.ErrUnsupported]).
 	ErrUnsupported Kind = capi.Unsupported
 	// ErrSystem is any other failure of the operating system, or a bug in plait.

@@ -22,9 +22,9 @@ func TestForeignHostMemory(t *testing.T) {
 		must(p.b.RecvMemory(ctx, plait.Tag(1), memory))
 		sameBytes(t, data, pattern(100))
 
-		foreign := must(p.b.Worker().RegisterMemory(memory, plait.MayGet))
+		foreign := must(p.b.Worker().RegisterMemory(memory, plait.MayRead))
 		sameBytes(t, foreign.Bytes(), data)
-		for _, region := range []*plait.Region{foreign, must(p.b.Worker().Register(pattern(100), plait.MayGet))} {
+		for _, region := range []*plait.Region{foreign, must(p.b.Worker().Register(pattern(100), plait.MayRead))} {
 			part := region.Memory()
 			equal(t, fmt.Sprint(part.Type, part.Len), "host 100")
 			part.Address, part.Len = part.Address+10, 20

@@ -94,10 +94,10 @@ func TestManyGoroutinesSendAndSetHandlers(t *testing.T) {
 		check := func(c *plait.Claim) {
 			defer handled.Done()
 			payload := make([]byte, c.Len)
-			if must(c.Fetch(ctx, payload)) != next[c.Tag]*300 || string(payload) != string(pattern(c.Len)) {
-				t.Errorf("message %d of sender %d is wrong", next[c.Tag], c.Tag)
+			if must(c.Fetch(ctx, payload)) != next[c.ID()]*300 || string(payload) != string(pattern(c.Len)) {
+				t.Errorf("message %d of sender %d is wrong", next[c.ID()], c.ID())
 			}
-			next[c.Tag]++
+			next[c.ID()]++
 		}
 		serving := later(func() error { return mux.Serve(ctx, p.b.Worker()) })
 		ok(crowd(senders, func(index int) (err error) {

@@ -3,7 +3,6 @@ package plait_test
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -61,28 +60,6 @@ func leftovers(allowed int) string {
 	}
 }
 
-func must[T any](value T, err error) T {
-	ok(err)
-	return value
-}
-
-func ok(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func second[T any](_ T, err error) error { return err }
-
-func fails(t *testing.T, err error, targets ...error) {
-	t.Helper()
-	for _, target := range targets {
-		if !errors.Is(err, target) {
-			t.Fatalf("got %v, want an error that is %q", err, target)
-		}
-	}
-}
-
 func failsWith(t *testing.T, err error, kind plait.Kind, text string) {
 	t.Helper()
 	fails(t, err, kind)
@@ -91,26 +68,10 @@ func failsWith(t *testing.T, err error, kind plait.Kind, text string) {
 	}
 }
 
-func equal[T comparable](t *testing.T, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("got %v, want %v", got, want)
-	}
-}
-
 func sameBytes(t *testing.T, got, want []byte) {
 	t.Helper()
 	if !bytes.Equal(got, want) {
 		t.Fatalf("got %d bytes %.20q, want %d bytes %.20q", len(got), got, len(want), want)
-	}
-}
-
-func isPending[T any](t *testing.T, p plait.Pending[T]) {
-	t.Helper()
-	select {
-	case <-p.Done():
-		t.Fatalf("the operation is over: %v", second(p.Wait(ctx)))
-	case <-time.After(10 * time.Millisecond):
 	}
 }
 
@@ -122,14 +83,6 @@ func pattern(length int) []byte {
 	}
 	return bytes.Repeat(period, length/len(period)+1)[:length]
 }
-
-func within(t *testing.T, limit time.Duration) context.Context {
-	limited, cancel := context.WithTimeout(context.Background(), limit)
-	t.Cleanup(cancel)
-	return limited
-}
-
-func soon(t *testing.T) context.Context { return within(t, 20*time.Millisecond) }
 
 func ended() context.Context {
 	over, cancel := context.WithCancel(context.Background())

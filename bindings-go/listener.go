@@ -17,20 +17,27 @@ type Listener struct {
 	addr   netip.AddrPort
 }
 
+// ListenOptions are the choices of [Worker.ListenWith].
+type ListenOptions struct {
+	_ struct{}
+
+	// Backlog is how many clients may wait to be taken. Further ones fail as [ErrLimit]. Zero means 4096.
+	Backlog int
+}
+
 func errListenerClosed() error { return closedHere("listener") }
 
 // Listen takes clients at "host:port". An empty host means every interface, and port 0 a free one.
-// While 4096 clients wait to be taken, further ones fail as [ErrLimit].
 func (w *Worker) Listen(address string) (*Listener, error) {
 	return w.listen("tcp", address, 0)
 }
 
-// ListenWithBacklog is Listen with another limit on the clients that wait.
-func (w *Worker) ListenWithBacklog(address string, backlog int) (*Listener, error) {
-	if backlog < 1 {
-		return nil, newError(ErrInvalidInput, "a backlog of %d has no room for a client", backlog)
+// ListenWith is Listen with options.
+func (w *Worker) ListenWith(address string, options ListenOptions) (*Listener, error) {
+	if options.Backlog < 0 {
+		return nil, newError(ErrInvalidInput, "a backlog of %d has no room for a client", options.Backlog)
 	}
-	return w.listen("tcp", address, uint32(min(backlog, math.MaxUint32)))
+	return w.listen("tcp", address, uint32(min(options.Backlog, math.MaxUint32)))
 }
 
 func (w *Worker) listen(network, address string, backlog uint32) (*Listener, error) {

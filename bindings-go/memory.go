@@ -44,11 +44,13 @@ func MemoryTypeOf(address uintptr) (MemoryType, error) {
 
 // A GPU is one that CUDA shows this process.
 type GPU struct {
-	// Number is CUDA's number for it.
-	Number int
-	Name   string
-	// Bytes is the size of its memory.
-	Bytes uint64
+	_ struct{}
+
+	// Ordinal is CUDA's number for it.
+	Ordinal int
+	Name    string
+	// MemoryBytes is the size of its memory.
+	MemoryBytes uint64
 	// DMABuf tells whether RDMA devices may be given its memory.
 	DMABuf bool
 }
@@ -58,7 +60,7 @@ func GPUs() ([]GPU, error) {
 	found, why := capi.GPUs()
 	var gpus []GPU
 	for _, gpu := range found {
-		gpus = append(gpus, GPU(gpu))
+		gpus = append(gpus, GPU{Ordinal: gpu.Ordinal, Name: gpu.Name, MemoryBytes: gpu.MemoryBytes, DMABuf: gpu.DMABuf})
 	}
 	return gpus, errorOf(why)
 }
@@ -118,6 +120,16 @@ func (e *Endpoint) SendMemory(ctx context.Context, tag uint64, data Memory) erro
 // StartSendMemory is SendMemory without the wait.
 func (e *Endpoint) StartSendMemory(tag uint64, data Memory) Pending[struct{}] {
 	return start(e.call(capi.TagSend).bytes(tag, nil).using(data), result.nothing)
+}
+
+// SendSyncMemory is SendSync from memory.
+func (e *Endpoint) SendSyncMemory(ctx context.Context, tag uint64, data Memory) error {
+	return e.call(capi.TagSendSync).bytes(tag, nil).using(data).run(ctx).err
+}
+
+// StartSendSyncMemory is SendSyncMemory without the wait.
+func (e *Endpoint) StartSendSyncMemory(tag uint64, data Memory) Pending[struct{}] {
+	return start(e.call(capi.TagSendSync).bytes(tag, nil).using(data), result.nothing)
 }
 
 // RecvMemory is Recv into memory.

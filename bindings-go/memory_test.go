@@ -86,7 +86,7 @@ func TestAtomics(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	rights := plait.MayGet | plait.MayAtomic
+	rights := plait.MayRead | plait.MayAtomic
 	onEachRegion(t, 64, rights, func(t *testing.T, p pair, region *plait.Region, key *plait.RemoteKey) {
 		buffer := make([]byte, 8)
 		fails(t, p.a.Put(ctx, key, 0, buffer), plait.ErrAccessDenied, os.ErrPermission)
@@ -120,7 +120,7 @@ func TestBadRegions(t *testing.T) {
 func TestARegionThatIsForgottenLivesOn(t *testing.T) {
 	p := newPair(t, "tcp")
 	sibling := must(p.b.Worker().Sibling())
-	key := must(plait.UnpackKey(must(sibling.Register(pattern(999), plait.MayGet)).Key()))
+	key := must(plait.UnpackKey(must(sibling.Register(pattern(999), plait.MayRead)).Key()))
 	sibling.Abort()
 	runtime.GC()
 	runtime.GC()
@@ -159,7 +159,7 @@ func TestMemoryThatIsNotGos(t *testing.T) {
 	defer syscall.Munmap(mapping)
 	ok(p.a.SendFrames(ctx, mapping))
 	sameFrames(t, must(p.b.RecvFrames(ctx)), [][]byte{make([]byte, 4096)})
-	region := must(p.b.Worker().Register(mapping, plait.MayGet))
+	region := must(p.b.Worker().Register(mapping, plait.MayRead))
 	defer region.Close()
 	got := pattern(8)
 	ok(p.a.Get(ctx, must(plait.UnpackKey(region.Key())), 0, got))

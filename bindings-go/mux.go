@@ -63,7 +63,7 @@ func (m *Mux) dispatch(claim *Claim) {
 		}
 	}()
 	m.mutex.RLock()
-	handler, found := m.handlers[uint32(claim.Tag)]
+	handler, found := m.handlers[claim.id]
 	if !found {
 		handler = m.other
 	}

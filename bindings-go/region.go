@@ -15,10 +15,10 @@ type Rights uint32
 
 // The rights, which combine with |.
 const (
-	MayGet    Rights = capi.MayRead
-	MayPut    Rights = capi.MayWrite
+	MayRead   Rights = capi.MayRead
+	MayWrite  Rights = capi.MayWrite
 	MayAtomic Rights = capi.MayAtomic
-	AllRights        = MayGet | MayPut | MayAtomic
+	AllRights        = MayRead | MayWrite | MayAtomic
 )
 
 // A Region is memory that peers with its Key may reach, through its worker or any sibling of that, at any

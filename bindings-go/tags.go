@@ -45,6 +45,8 @@ func AnyTag() Filter {
 
 // An Envelope describes a tagged message.
 type Envelope struct {
+	_ struct{}
+
 	Tag uint64
 	// Len is the length of the whole message, even if the buffer was shorter.
 	Len int
@@ -56,7 +58,7 @@ func (r *result) envelope() Envelope {
 	if r.Sender == 0 || r.err != nil && r.Failure.Status != capi.Truncated {
 		return Envelope{}
 	}
-	return Envelope{r.Value, r.MessageLength, r.sender()}
+	return Envelope{Tag: r.Value, Len: r.MessageLength, Sender: r.sender()}
 }
 
 // Send sends a tagged message. A small one mostly is over at once; a large one, when it has been received.

@@ -18,7 +18,7 @@ int main(int argc, char **argv) {
     plait_context *context;
     plait_worker *worker;
     must(plait_context_new(NULL, &context, &error), &error);
-    must(plait_worker_new(context, &worker, &error), &error);
+    must(plait_worker_new(context, NULL, &worker, &error), &error);
 
     plait_options patient = {
         .size = sizeof patient, .wait_ns = PLAIT_FOREVER, .timeout_ns = 10000000000};

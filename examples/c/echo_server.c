@@ -69,8 +69,9 @@ int main(int argc, char **argv) {
     plait_context *context;
     plait_listener *listener;
     must(plait_context_new(NULL, &context, &error), &error);
-    must(plait_worker_new(context, &worker, &error), &error);
-    must(plait_listen(worker, argc > 1 ? argv[1] : "127.0.0.1:7470", 0, &listener, &error), &error);
+    must(plait_worker_new(context, NULL, &worker, &error), &error);
+    const char *address = argc > 1 ? argv[1] : "127.0.0.1:7470";
+    must(plait_listen(worker, address, NULL, &listener, &error), &error);
     setvbuf(stdout, NULL, _IOLBF, 0);
     printf("listening on %s\n", plait_listener_address(listener));
 

@@ -26,7 +26,7 @@ int main(void) {
     const void *address;
     size_t address_length;
     uint32_t rights = PLAIT_READ | PLAIT_WRITE | PLAIT_ATOMIC;
-    must(plait_worker_new(context, &owner, &error), &error);
+    must(plait_worker_new(context, NULL, &owner, &error), &error);
     must(plait_worker_start_thread(owner, &error), &error);
     must(plait_worker_address(owner, &address, &address_length, &error), &error);
     must(plait_region_allocate(context, 4096, rights, NULL, &region, &error), &error);
@@ -35,7 +35,7 @@ int main(void) {
     plait_worker *worker;
     plait_connection *peer;
     plait_key *key;
-    must(plait_worker_new(context, &worker, &error), &error);
+    must(plait_worker_new(context, NULL, &worker, &error), &error);
     must(plait_connect_worker(worker, address, address_length, &peer, &error), &error);
     must(plait_key_unpack(memory.key, memory.key_length, &key, &error), &error);
 

@@ -28,8 +28,9 @@ int main(void) {
     plait_options later = {.size = sizeof later};
     plait_completion done = {.size = sizeof done};
     assert(!plait_context_new(NULL, &context, NULL));
-    assert(!plait_worker_new(context, &a, NULL) && !plait_worker_new(context, &b, NULL));
-    assert(!plait_listen(b, "127.0.0.1:0", 0, &listener, NULL));
+    assert(!plait_worker_new(context, NULL, &a, NULL));
+    assert(!plait_worker_new(context, NULL, &b, NULL));
+    assert(!plait_listen(b, "127.0.0.1:0", NULL, &listener, NULL));
     assert(plait_connect(a, plait_listener_address(listener), &later, &done) == PLAIT_PENDING);
     uint64_t connect = done.operation, word = 0;
     assert(!plait_accept(listener, NULL, &done));

@@ -6,6 +6,9 @@ void test_settings(void) {
     plait_context *context;
     const char *value;
     CHECK(strcmp(plait_version(), VERSION) == 0 && plait_wire_version() > 0);
+    char numbers[32];
+    sprintf(numbers, "%d.%d.%d", PLAIT_VERSION_MAJOR, PLAIT_VERSION_MINOR, PLAIT_VERSION_PATCH);
+    CHECK(strlen(numbers) == strcspn(VERSION, "-+") && !strncmp(numbers, VERSION, strlen(numbers)));
     setenv("PLAIT_MAX_HANDSHAKES", "77", 1);
     OK(plait_settings_from_env(&settings, &error));
     setenv("PLAIT_MAX_HANDSHAKES", "many", 1);
@@ -69,8 +72,33 @@ static void *shortened(size_t size) {
     return it;
 }
 
+static void check_worker_and_listen_options(struct pair p) {
+    const char *any = "127.0.0.1:0";
+    plait_worker *worker;
+    plait_listener *listener;
+    void *least = shortened(sizeof(size_t));
+    OK(plait_worker_new(p.context, least, &worker, &error));
+    OK(plait_listen(worker, any, least, &listener, &error));
+    plait_listener_free(listener);
+    plait_worker_free(worker);
+    free(least);
+
+    struct { plait_listen_options known; uint64_t extra; } later = {{.size = sizeof later}, 1};
+    FAILS(PLAIT_UNSUPPORTED, "later", plait_listen(p.a, any, &later.known, &listener, &error));
+    FAILS(PLAIT_UNSUPPORTED, "flag",
+          plait_listen(p.a, any, LISTEN_OPTIONS(.flags = 1), &listener, &error));
+    FAILS(PLAIT_UNSUPPORTED, "flag",
+          plait_worker_new(p.context, WORKER_OPTIONS(.flags = 1), &worker, &error));
+    FAILS(PLAIT_UNSUPPORTED, "later",
+          plait_worker_new(p.context, WORKER_OPTIONS(.reserved = 1), &worker, &error));
+    FAILS(PLAIT_INVALID_INPUT, "sizeof",
+          plait_worker_new(p.context, &(plait_worker_options){0}, &worker, &error));
+    CHECK(!worker && !listener);
+}
+
 void test_growth(void) {
     struct pair p = new_pair();
+    check_worker_and_listen_options(p);
     size_t least = offsetof(plait_completion, length), count;
     plait_options *old_options = shortened(offsetof(plait_options, timeout_ns));
     plait_completion *old = shortened(least);
@@ -125,8 +153,8 @@ void test_bad_input(void) {
     size_t count;
     char bytes[64] = "neither an address nor a key";
 
-    BAD("`context`", plait_worker_new(NULL, &(plait_worker *){0}, &error));
-    BAD("`worker`", plait_worker_new(p.context, NULL, &error));
+    BAD("`context`", plait_worker_new(NULL, NULL, &(plait_worker *){0}, &error));
+    BAD("`worker`", plait_worker_new(p.context, NULL, NULL, &error));
     BAD("`settings`", plait_settings_set(NULL, "spin_time", "1us", &error));
     BAD("`connection`", plait_tag_send(NULL, 0, bytes, 1, NULL, &done));
     BAD("`listener`", plait_accept(NULL, NULL, &done));
@@ -151,7 +179,7 @@ void test_bad_input(void) {
     BAD("layout", plait_tag_send(p.to_b, 0, bytes, 1, OPTIONS(.layout = 3), &done));
     BAD("pack", plait_tag_send(p.to_b, 0, bytes, 1, OPTIONS(.layout = PLAIT_PACKED), &done));
     BAD("rights", plait_region_allocate(p.context, 8, 8, NULL, &region, &error));
-    BAD("UTF-8", plait_listen(p.a, "\xc0\x80", 0, &listener, &error));
+    BAD("UTF-8", plait_listen(p.a, "\xc0\x80", NULL, &listener, &error));
     BAD("ip:port", plait_connect(p.a, "127.0.0.1:1", OPTIONS(.local_address = "here"), &done));
     BAD("", plait_connect_worker(p.a, bytes, sizeof bytes, &connection, &error));
     BAD("", plait_key_unpack(bytes, sizeof bytes, &key, &error));

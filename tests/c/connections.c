@@ -20,7 +20,7 @@ void test_clients(void) {
     plait_connection *accepted;
     uint64_t connect;
     FAILS(PLAIT_ADDRESS_IN_USE, "",
-          plait_listen(p.a, plait_listener_address(p.listener), 1, &second, &error));
+          plait_listen(p.a, plait_listener_address(p.listener), NULL, &second, &error));
 
     plait_client *client = knock(p, &connect);
     plait_path_info path = {.size = sizeof path};
@@ -48,7 +48,7 @@ void test_clients(void) {
     plait_connection_free(accepted);
 
     plait_worker *other;
-    OK(plait_worker_new(p.context, &other, &error));
+    OK(plait_worker_new(p.context, NULL, &other, &error));
     OK(plait_worker_start_thread(other, &error));
     client = knock(p, &connect);
     OK(plait_client_accept(client, other, &accepted, &error));
@@ -74,6 +74,21 @@ void test_clients(void) {
     CHECK(frame_is(0, "last", 4));
     plait_completion_clear(&done);
     FAILS(PLAIT_CLOSED, "", plait_tag_recv_message(p.b, p.to_a, 0, 0, NULL, &done));
+    free_pair(p);
+}
+
+void test_backlog(void) {
+    struct pair p = new_pair();
+    plait_listener *listener;
+    size_t count = 0;
+    OK(plait_listen(p.b, "127.0.0.1:0", LISTEN_OPTIONS(.backlog = 1), &listener, &error));
+    /* Nobody is taken, so only a refusal can end one of these. */
+    for (int i = 0; i < 8; i++)
+        pending(plait_connect(p.a, plait_listener_address(listener), LATER, &done));
+    OK(plait_poll(p.a, &done, 1, sizeof done, PATIENCE, &count, &error));
+    CHECK(count == 1);
+    FAILS(PLAIT_LIMIT, "", done.status);
+    plait_listener_free(listener);
     free_pair(p);
 }
 
@@ -110,11 +125,11 @@ void test_killed_peer(void) {
     pid_t child = fork();
     CHECK(child >= 0);
     plait_context *context = new_context();
-    OK(plait_worker_new(context, &worker, &error));
+    OK(plait_worker_new(context, NULL, &worker, &error));
     if (child == 0) {
         plait_listener *listener;
         alarm(100);
-        OK(plait_listen(worker, "127.0.0.1:0", 0, &listener, &error));
+        OK(plait_listen(worker, "127.0.0.1:0", NULL, &listener, &error));
         CHECK(dprintf(channel[1], "%s", plait_listener_address(listener)) > 0);
         OK(plait_accept(listener, NULL, &done));
         plait_next_joined(worker, NULL, NULL);
@@ -157,7 +172,7 @@ void test_fork(void) {
             plait_poll(p.a, &done, 1, sizeof done, PLAIT_FOREVER, &count, &error));
         FAILS(PLAIT_FORKED, "", plait_worker_arm(p.a, &(bool){0}, &error));
         FAILS(PLAIT_FORKED, "", plait_abort(p.to_b, &error));
-        FAILS(PLAIT_FORKED, "", plait_worker_new(p.context, &(plait_worker *){0}, &error));
+        FAILS(PLAIT_FORKED, "", plait_worker_new(p.context, NULL, &(plait_worker *){0}, &error));
         free_pair(p);
         /* What it inherited stays allocated, so it leaves with no check for leaks. */
         execlp("true", "true", (char *)NULL);

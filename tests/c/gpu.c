@@ -157,9 +157,27 @@ static void stays_pending(plait_worker *worker, uint64_t operation) {
     EXPECT(PLAIT_PENDING, plait_wait(worker, operation, 10 * MS, &done));
 }
 
+/* How often the simulated driver is called to start a receive into one part of ordinary memory. */
+static long long calls_for_a_part(struct pair p, uint32_t flags) {
+    long long (*count)(const char *) = (long long (*)(const char *))cuda_find("plait_sim_count");
+    plait_options *options = OPTIONS(.layout = PLAIT_PARTS, .flags = flags);
+    char room[4];
+    plait_part part = {room, sizeof room};
+    long long before = count("calls");
+    uint64_t id = pending(plait_tag_recv(p.a, NULL, 0, 0, &part, 1, options, &done));
+    long long calls = count("calls") - before;
+    OK(plait_cancel(p.a, id, &error));
+    FAILS(PLAIT_CANCELED, "", finish(p.a, id));
+    return calls;
+}
+
 void test_gpu_streams(void) {
     cuda_start();
     struct pair p = new_pair();
+    if (dlsym(cuda_library, "plait_sim_count")) {
+        long long plain = calls_for_a_part(p, 0);
+        CHECK(calls_for_a_part(p, PLAIT_AFTER_STREAM) == plain && plain > 0);
+    }
     unsigned char *bytes = pattern(LARGE), *filled = malloc(LARGE), *room = malloc(LARGE);
     void *memory = on_gpu(1, false, NULL, LARGE);
     uintptr_t address = (uintptr_t)memory;
@@ -221,7 +239,7 @@ void test_gpu_regions(void) {
     OK(plait_settings_new(&settings, &error));
     OK(plait_gpu_count(&count, &error));
     OK(plait_gpu_at(settings, count - 1, &last, &error));
-    CHECK(last.gpu == count - 1 && *last.name && last.memory_bytes >= LARGE);
+    CHECK(last.ordinal == count - 1 && *last.name && last.memory_bytes >= LARGE);
     BAD("no GPU", plait_gpu_at(settings, count, &last, &error));
     plait_settings_free(settings);
 
@@ -229,7 +247,7 @@ void test_gpu_regions(void) {
     void *data = on_gpu(0, false, bytes, LARGE), *room = on_gpu(0, false, NULL, LARGE), *pointer;
     plait_region *region;
     plait_memory_info info;
-    plait_region_options *options = REGION_OPTIONS(.flags = PLAIT_ON_GPU, .gpu = last.gpu);
+    plait_region_options *options = REGION_OPTIONS(.flags = PLAIT_ON_GPU, .gpu = last.ordinal);
     for (plait_memory_type type = PLAIT_MEMORY_HOST; type <= PLAIT_MEMORY_MANAGED; type++) {
         bool is_gpu = type >= PLAIT_MEMORY_CUDA;
         options->memory_type = type;
@@ -237,7 +255,7 @@ void test_gpu_regions(void) {
         plait_key *key = key_of(region, &info);
         CHECK(info.memory_type == type && type_of(info.data) == type);
         CHECK(!(info.rights & PLAIT_ATOMIC) == is_gpu);
-        CHECK(!is_gpu || cuda_gpu_of((uintptr_t)info.data) == (int)last.gpu);
+        CHECK(!is_gpu || cuda_gpu_of((uintptr_t)info.data) == (int)last.ordinal);
         if (is_gpu) FAILS(PLAIT_UNSUPPORTED, "", plait_key_pointer(p.to_b, key, &pointer, &error));
         OK(plait_put(p.to_b, key, 0, data, LARGE, NULL, &done));
         OK(plait_fence(p.a, &error));

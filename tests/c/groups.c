@@ -90,8 +90,8 @@ void test_forming(void) {
     char address[64];
     plait_worker *worker;
     plait_listener *listener;
-    OK(plait_worker_new(context, &worker, &error));
-    OK(plait_listen(worker, "127.0.0.1:0", 0, &listener, &error));
+    OK(plait_worker_new(context, NULL, &worker, &error));
+    OK(plait_listen(worker, "127.0.0.1:0", NULL, &listener, &error));
     strcpy(address, plait_listener_address(listener));
     plait_listener_free(listener);
     plait_worker_free(worker);

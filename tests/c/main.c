@@ -75,10 +75,10 @@ struct pair new_pair(void) {
 
 struct pair new_pair_of(plait_context *context) {
     struct pair it = {.context = context};
-    OK(plait_worker_new(it.context, &it.a, &error));
-    OK(plait_worker_new(it.context, &it.b, &error));
+    OK(plait_worker_new(it.context, NULL, &it.a, &error));
+    OK(plait_worker_new(it.context, NULL, &it.b, &error));
     OK(plait_worker_start_thread(it.b, &error));
-    OK(plait_listen(it.b, "127.0.0.1:0", 0, &it.listener, &error));
+    OK(plait_listen(it.b, "127.0.0.1:0", NULL, &it.listener, &error));
     uint64_t connect =
         pending(plait_connect(it.a, plait_listener_address(it.listener), LATER, &done));
     OK(plait_accept(it.listener, NULL, &done));
@@ -87,7 +87,8 @@ struct pair new_pair_of(plait_context *context) {
     it.to_b = done.connection;
     plait_path_info path = {.size = sizeof path};
     OK(plait_connection_path(it.to_b, &path, &error));
-    CHECK(strcmp(path.transport, transport) == 0);
+    CHECK(strcmp(path.transport, transport) == 0 && strcmp(path.devices, "") == 0);
+    if (strcmp(transport, "tcp") == 0) CHECK(strncmp(path.passed_over, "shm: ", 5) == 0);
     return it;
 }
 
@@ -142,6 +143,7 @@ int main(int argc, char **argv) {
                  TEST(claims),      TEST(counters),  TEST(counters_file),
                  TEST(security),    TEST(forming),   TEST(collectives), TEST(requests),
                  TEST(group_input), TEST(group_failures), TEST(no_gpu),
+                 TEST(backlog),     TEST(manual),    TEST(gpu_manual),
                  TEST(gpu_messages), TEST(gpu_streams), TEST(gpu_regions), TEST(gpu_refusals)};
     size_t count = 0;
     signal(SIGALRM, on_alarm);

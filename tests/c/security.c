@@ -43,7 +43,7 @@ void test_security(void) {
 
     plait_context *context = guarded("wrong horse battery staple");
     plait_worker *worker;
-    OK(plait_worker_new(context, &worker, &error));
+    OK(plait_worker_new(context, NULL, &worker, &error));
     plait_status status = plait_connect(worker, plait_listener_address(p.listener), NULL, &done);
     CHECK(!strstr(plait_error_message(done.error), "horse"));
     FAILS(PLAIT_ACCESS_DENIED, "the same secret", status);

@@ -25,6 +25,10 @@
 #define OPTIONS(...) (&(plait_options){.size = sizeof(plait_options), __VA_ARGS__})
 #define REGION_OPTIONS(...) \
     (&(plait_region_options){.size = sizeof(plait_region_options), __VA_ARGS__})
+#define WORKER_OPTIONS(...) \
+    (&(plait_worker_options){.size = sizeof(plait_worker_options), __VA_ARGS__})
+#define LISTEN_OPTIONS(...) \
+    (&(plait_listen_options){.size = sizeof(plait_listen_options), __VA_ARGS__})
 #define LATER OPTIONS(.token = 0)
 #define COLLECTIVE(...) \
     (&(plait_collective){.size = sizeof(plait_collective), .kind = __VA_ARGS__})
@@ -65,12 +69,12 @@ void on_ranks(size_t size, void (*body)(plait_group *group, size_t rank));
 void test_settings(void), test_growth(void), test_bad_input(void);
 void test_clients(void), test_addresses(void), test_killed_peer(void), test_fork(void);
 void test_tags(void), test_layouts(void), test_messages(void), test_stream(void);
-void test_claims(void), test_one_sided(void);
+void test_backlog(void), test_claims(void), test_one_sided(void);
 void test_counters(void), test_counters_file(void), test_security(void);
 void test_cancel(void), test_polling(void), test_descriptor(void), test_stop(void);
 void test_collectives(void), test_forming(void), test_requests(void), test_group_failures(void);
 void test_group_input(void), test_no_gpu(void);
 void test_gpu_messages(void), test_gpu_streams(void), test_gpu_regions(void);
-void test_gpu_refusals(void);
+void test_gpu_refusals(void), test_manual(void), test_gpu_manual(void);
 
 #endif

@@ -1,4 +1,4 @@
-package tests
+package plait_test
 
 import (
 	"bytes"

@@ -1,9 +1,8 @@
-package tests
+package plait_test
 
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -99,30 +98,5 @@ func onEach(t *testing.T, test func(t *testing.T, transport string)) {
 			t.Setenv("PLAIT_TRANSPORTS", transport+",tcp")
 			test(t, transport)
 		})
-	}
-}
-
-func must[T any](value T, err error) T {
-	ok(err)
-	return value
-}
-
-func ok(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func fails(t *testing.T, err, target error) {
-	t.Helper()
-	if !errors.Is(err, target) {
-		t.Fatalf("got %v, want an error that is %q", err, target)
-	}
-}
-
-func equal[T comparable](t testing.TB, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("got %v, want %v", got, want)
 	}
 }

@@ -198,8 +198,8 @@ int main(void) {
     }
     plait_listener *listener;
     MUST(plait_context_new(NULL, &context, &done.error));
-    MUST(plait_worker_new(context, &worker, &done.error));
-    MUST(plait_listen(worker, "127.0.0.1:0", 0, &listener, &done.error));
+    MUST(plait_worker_new(context, NULL, &worker, &done.error));
+    MUST(plait_listen(worker, "127.0.0.1:0", NULL, &listener, &done.error));
     printf("listening on %s\n", plait_listener_address(listener));
 
     char part[8], address[32];

@@ -14,8 +14,8 @@ func (h Handle) connection() *C.plait_connection { return (*C.plait_connection)(
 
 // A Path is plait_path_info.
 type Path struct {
-	Transport, LocalAddress, PeerAddress, PassedOver string
-	DirectCopy, Authenticated, Encrypted             bool
+	Transport, LocalAddress, PeerAddress, PassedOver, Devices string
+	DirectCopy, Authenticated, Encrypted                      bool
 }
 
 func path(function func(*C.plait_path_info, **C.plait_error) C.plait_status) (Path, *Failure) {
@@ -26,6 +26,7 @@ func path(function func(*C.plait_path_info, **C.plait_error) C.plait_status) (Pa
 		LocalAddress:  C.GoString(info.local_address),
 		PeerAddress:   C.GoString(info.peer_address),
 		PassedOver:    C.GoString(info.passed_over),
+		Devices:       C.GoString(info.devices),
 		DirectCopy:    info.direct_copy != 0,
 		Authenticated: info.authenticated != 0,
 		Encrypted:     info.encrypted != 0,
@@ -45,8 +46,9 @@ func Listen(worker Handle, address string, backlog uint32) (Handle, *Failure) {
 		return Handle{}, why
 	}
 	var listener *C.plait_listener
+	options := C.plait_listen_options{size: C.sizeof_plait_listen_options, backlog: C.uint32_t(backlog)}
 	why = check(func(why **C.plait_error) C.plait_status {
-		return C.plait_listen(worker.worker(), chars(text), C.uint32_t(backlog), &listener, why)
+		return C.plait_listen(worker.worker(), chars(text), &options, &listener, why)
 	})
 	return Handle{unsafe.Pointer(listener)}, why
 }

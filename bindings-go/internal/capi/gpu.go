@@ -43,10 +43,10 @@ func MemoryTypeOf(address uintptr) (uint32, *Failure) {
 
 // A GPU is a plait_gpu_info.
 type GPU struct {
-	Number int
-	Name   string
-	Bytes  uint64
-	DMABuf bool
+	Ordinal     int
+	Name        string
+	MemoryBytes uint64
+	DMABuf      bool
 }
 
 // GPUs lists them.
@@ -68,7 +68,7 @@ func GPUs() ([]GPU, *Failure) {
 		if why != nil {
 			return nil, why
 		}
-		gpus[index] = GPU{int(info.gpu), C.GoString(info.name), uint64(info.memory_bytes), info.dma_buf != 0}
+		gpus[index] = GPU{int(info.ordinal), C.GoString(info.name), uint64(info.memory_bytes), info.dma_buf != 0}
 	}
 	return gpus, nil
 }

@@ -35,6 +35,8 @@ const (
 	Protocol     = C.PLAIT_PROTOCOL
 	Limit        = C.PLAIT_LIMIT
 	AddressInUse = C.PLAIT_ADDRESS_IN_USE
+	Callback     = C.PLAIT_CALLBACK
+	Forked       = C.PLAIT_FORKED
 	Unsupported  = C.PLAIT_UNSUPPORTED
 	System       = C.PLAIT_SYSTEM
 )

@@ -13,7 +13,9 @@ func (h Handle) worker() *C.plait_worker { return (*C.plait_worker)(h.pointer) }
 // NewWorker makes one.
 func NewWorker(context Handle) (Handle, *Failure) {
 	var worker *C.plait_worker
-	why := check(func(why **C.plait_error) C.plait_status { return C.plait_worker_new(context.context(), &worker, why) })
+	why := check(func(why **C.plait_error) C.plait_status {
+		return C.plait_worker_new(context.context(), nil, &worker, why)
+	})
 	return Handle{unsafe.Pointer(worker)}, why
 }
 

@@ -8,7 +8,7 @@
  *           threads may use it at once. Handles may be freed in any order. Text and bytes that a
  *           function points to live as long as the handle that it was given.
  * Structs   Set the leading `size` to the struct's sizeof, and zero the rest of plait_options,
- *           plait_region_options and plait_collective.
+ *           plait_worker_options, plait_listen_options, plait_region_options and plait_collective.
  * Memory    An operation's data, parts and frames, and a region, may be GPU memory. All else must be
  *           host memory.
  * Text      It is UTF-8, and ends with a zero byte.
@@ -26,6 +26,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+/* The version of this header. plait_version gives that of the library. */
+#define PLAIT_VERSION_MAJOR 0
+#define PLAIT_VERSION_MINOR 1
+#define PLAIT_VERSION_PATCH 0
 
 /**
  * Flag: the memory is touched only after the work that is queued on the option `stream` now.
@@ -332,7 +337,7 @@ typedef struct plait_gpu_info {
     /**
      * CUDA's number for it.
      */
-    uint32_t gpu;
+    uint32_t ordinal;
     /**
      * 1 if RDMA devices may be given its memory.
      */
@@ -425,6 +430,43 @@ typedef struct plait_completion {
      */
     size_t frame_count;
 } plait_completion;
+
+/**
+ * Choices for a worker, of which there are none yet. Zero is each one's default, and so are no
+ * options at all.
+ */
+typedef struct plait_worker_options {
+    /**
+     * The sizeof this struct.
+     */
+    size_t size;
+    /**
+     * Zero.
+     */
+    uint32_t flags;
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+} plait_worker_options;
+
+/**
+ * Choices for a listener. Zero is each one's default, and so are no options at all.
+ */
+typedef struct plait_listen_options {
+    /**
+     * The sizeof this struct.
+     */
+    size_t size;
+    /**
+     * While this many clients wait to be taken, further ones fail as PLAIT_LIMIT. Zero means 4096.
+     */
+    uint32_t backlog;
+    /**
+     * Zero.
+     */
+    uint32_t flags;
+} plait_listen_options;
 
 /**
  * Writes the bytes from `offset` on to `out`, and returns how many: 1 to `capacity`, or 0 to fail.
@@ -537,6 +579,11 @@ typedef struct plait_path_info {
      * 1 if messages go through TLS. Those that stay in this host's memory never do.
      */
     uint64_t encrypted;
+    /**
+     * On RDMA, a line for each of this side's ports. The first carries the messages, and the others
+     * share large ones.
+     */
+    const char *devices;
 } plait_path_info;
 
 /**
@@ -565,7 +612,7 @@ typedef struct plait_region_options {
      */
     void *stream;
     /**
-     * For PLAIT_ON_GPU: CUDA's number for the device.
+     * For PLAIT_ON_GPU: the device's `ordinal`, as in plait_gpu_info.
      */
     uint32_t gpu;
     /**
@@ -1225,6 +1272,7 @@ void plait_completion_clear(struct plait_completion *completion);
  * Makes a worker.
  */
 plait_status plait_worker_new(const struct plait_context *context,
+                              const struct plait_worker_options *options,
                               struct plait_worker **worker,
                               struct plait_error **error);
 
@@ -1238,8 +1286,8 @@ plait_status plait_worker_address(const struct plait_worker *worker,
                                   struct plait_error **error);
 
 /**
- * Drives the worker until some pending operations have completed, `timeout_ns` has passed, or
- * plait_wake is called. A timeout of zero makes progress once.
+ * Drives the worker until some pending operations have completed, `wait_ns` has passed, or
+ * plait_wake is called. A wait of zero makes progress once.
  *
  * It stores up to `capacity` completions, each of `stride` bytes (the sizeof one), and their number,
  * which may be zero, in `count`. Of several threads that poll, one gets each completion. It fails
@@ -1249,20 +1297,20 @@ plait_status plait_poll(const struct plait_worker *worker,
                         struct plait_completion *completions,
                         size_t capacity,
                         size_t stride,
-                        uint64_t timeout_ns,
+                        uint64_t wait_ns,
                         size_t *count,
                         struct plait_error **error);
 
 /**
  * Drives the worker until one operation has completed, and returns its status. No poll gets it
- * meanwhile. If `timeout_ns` passes first this returns PLAIT_PENDING, and the operation goes on.
+ * meanwhile. If `wait_ns` passes first this returns PLAIT_PENDING, and the operation goes on.
  *
  * An id that is stale, or that another thread waits for, gives PLAIT_INVALID_INPUT with a
  * completion whose `operation` is zero.
  */
 plait_status plait_wait(const struct plait_worker *worker,
                         uint64_t operation,
-                        uint64_t timeout_ns,
+                        uint64_t wait_ns,
                         struct plait_completion *completion);
 
 /**
@@ -1300,8 +1348,8 @@ plait_status plait_worker_fd(const struct plait_worker *worker,
  * Makes progress for a few microseconds, and prepares one event loop to sleep.
  *
  * If `armed` becomes true, the descriptor turns readable when there is work or a completion,
- * whatever other threads do meanwhile. Then, or at once if it is false, call plait_poll with no
- * timeout and arm again. It fails as PLAIT_CLOSED when plait_poll would.
+ * whatever other threads do meanwhile. Then, or at once if it is false, call plait_poll with a
+ * wait of zero and arm again. It fails as PLAIT_CLOSED when plait_poll would.
  */
 plait_status plait_worker_arm(const struct plait_worker *worker,
                               bool *armed,
@@ -1328,12 +1376,11 @@ plait_status plait_worker_stop(const struct plait_worker *worker, struct plait_e
 void plait_worker_free(struct plait_worker *worker);
 
 /**
- * Takes clients at "host:port", where the port may be 0. While `backlog` of them wait to be taken,
- * further ones fail as PLAIT_LIMIT; zero means 4096.
+ * Takes clients at "host:port", where the port may be 0.
  */
 plait_status plait_listen(const struct plait_worker *worker,
                           const char *address,
-                          uint32_t backlog,
+                          const struct plait_listen_options *options,
                           struct plait_listener **listener,
                           struct plait_error **error);
 

@@ -127,4 +127,10 @@ impl Texts {
         kept.insert(text.clone());
         kept.get(&text).map_or(ptr::null(), |it| it.as_ptr())
     }
+
+    /// Exactly one line for each item, so that a program can split them again.
+    pub fn keep_lines(&self, items: impl IntoIterator<Item: ToString>) -> *const c_char {
+        let lines = items.into_iter().map(|it| it.to_string().replace('\n', " ") + "\n");
+        self.keep(lines.collect::<String>())
+    }
 }

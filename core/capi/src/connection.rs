@@ -56,6 +56,9 @@ pub struct plait_path_info {
     pub authenticated: u64,
     /// 1 if messages go through TLS. Those that stay in this host's memory never do.
     pub encrypted: u64,
+    /// On RDMA, a line for each of this side's ports. The first carries the messages, and the others
+    /// share large ones.
+    pub devices: *const c_char,
 }
 
 // SAFETY: it has words alone.
@@ -65,16 +68,17 @@ impl plait_path_info {
     pub(crate) fn new(path: &Path, texts: &Texts) -> Self {
         let address =
             |it: Option<SocketAddr>| texts.keep(it.map_or(String::new(), |it| it.to_string()));
-        let reasons = path.passed_over.iter().map(|(way, why)| format!("{way}: {why}\n"));
+        let reasons = path.passed_over.iter().map(|(way, why)| format!("{way}: {why}"));
         Self {
             size: 0,
             transport: texts.keep(path.transport),
             local_address: address(path.local_addr),
             peer_address: address(path.peer_addr),
-            passed_over: texts.keep(reasons.collect::<String>()),
+            passed_over: texts.keep_lines(reasons),
             direct_copy: path.direct_copy.into(),
             authenticated: path.authenticated.into(),
             encrypted: path.encrypted.into(),
+            devices: texts.keep_lines(&path.devices),
         }
     }
 }

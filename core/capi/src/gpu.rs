@@ -71,7 +71,7 @@ pub struct plait_gpu_info {
     /// The size of its memory.
     pub memory_bytes: u64,
     /// CUDA's number for it.
-    pub gpu: u32,
+    pub ordinal: u32,
     /// 1 if RDMA devices may be given its memory.
     pub dma_buf: u32,
 }
@@ -123,7 +123,7 @@ pub unsafe extern "C" fn plait_gpu_at(
             size: 0,
             name: settings.texts.keep(&it.name),
             memory_bytes: it.memory,
-            gpu: it.ordinal,
+            ordinal: it.ordinal,
             dma_buf: it.dma_buf.into(),
         });
         Ok(())

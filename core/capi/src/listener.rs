@@ -4,9 +4,9 @@ use crate::args::c_string;
 use crate::args::{Texts, create, given, release, text};
 use crate::completion::plait_completion;
 use crate::connection::{plait_connection, plait_path_info};
-use crate::options::plait_options;
+use crate::options::{check_known, plait_options};
 use crate::queue::Queue;
-use crate::sized::Place;
+use crate::sized::{Growing, Place};
 use crate::status::{guard, plait_error, plait_status};
 use crate::submit::{Handle, submit};
 use crate::worker::plait_worker;
@@ -54,13 +54,26 @@ impl plait_client {
     }
 }
 
-/// Takes clients at "host:port", where the port may be 0. While `backlog` of them wait to be taken,
-/// further ones fail as PLAIT_LIMIT; zero means 4096.
+/// Choices for a listener. Zero is each one's default, and so are no options at all.
+#[repr(C)]
+pub struct plait_listen_options {
+    /// The sizeof this struct.
+    pub size: usize,
+    /// While this many clients wait to be taken, further ones fail as PLAIT_LIMIT. Zero means 4096.
+    pub backlog: u32,
+    /// Zero.
+    pub flags: u32,
+}
+
+// SAFETY: its two narrow fields share a word.
+unsafe impl Growing for plait_listen_options {}
+
+/// Takes clients at "host:port", where the port may be 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn plait_listen(
     worker: Option<&plait_worker>,
     address: *const c_char,
-    backlog: u32,
+    options: *const plait_listen_options,
     listener: Option<&mut *mut plait_listener>,
     error: Option<&mut *mut plait_error>,
 ) -> plait_status {
@@ -69,7 +82,13 @@ pub unsafe extern "C" fn plait_listen(
             let queue = given(worker, "worker")?.queue.clone();
             // SAFETY: the header's contract.
             let address = unsafe { text(address, "address") }?;
-            let backlog = if backlog == 0 { plait::Listener::DEFAULT_BACKLOG } else { backlog };
+            // SAFETY: likewise.
+            let options = unsafe { plait_listen_options::from_options(options) }?;
+            check_known(options.flags, 0)?;
+            let backlog = match options.backlog {
+                0 => plait::Listener::DEFAULT_BACKLOG,
+                chosen => chosen,
+            };
             let inner = queue.running()?.listen_with_backlog(address, backlog)?;
             Ok(plait_listener { address: c_string(&inner.local_addr().to_string()), inner, queue })
         })

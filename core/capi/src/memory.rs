@@ -46,7 +46,7 @@ pub struct plait_region_options {
     pub address: *mut c_void,
     /// For PLAIT_AFTER_STREAM, as in plait_options. Registering blocks until that work has ended.
     pub stream: *mut c_void,
-    /// For PLAIT_ON_GPU: CUDA's number for the device.
+    /// For PLAIT_ON_GPU: the device's `ordinal`, as in plait_gpu_info.
     pub gpu: u32,
     /// Zero.
     pub reserved: u32,
@@ -59,11 +59,8 @@ impl plait_region_options {
     /// # Safety
     /// `given` is null or valid.
     unsafe fn read(given: *const Self) -> Result<(Self, Hints)> {
-        let it = match given.is_null() {
-            true => Self::zeroed(),
-            // SAFETY: as the caller vouches.
-            false => unsafe { Place::of(given, "options") }?.read("options")?,
-        };
+        // SAFETY: as the caller vouches.
+        let it = unsafe { Self::from_options(given) }?;
         check_known(it.flags & !(PLAIT_ON_GPU | PLAIT_AFTER_STREAM), it.reserved)?;
         Hints::parse(it.memory_type, it.flags, it.stream).map(|hints| (it, hints))
     }

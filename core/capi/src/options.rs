@@ -7,6 +7,7 @@ use crate::memory::plait_region;
 use crate::sized::Growing;
 use plait::{Buffer, Delivery, Error, MemoryType, Pack, Result, Unpack};
 use plait_base::error;
+use plait_transport::gpu;
 use std::ffi::{c_char, c_void};
 use std::time::Duration;
 
@@ -261,18 +262,28 @@ impl plait_options {
         is_part: bool,
     ) -> Result<Buffer> {
         let Hints { memory, stream } = self.hints()?;
-        // SAFETY: as the caller vouches, for the stream too.
+        // SAFETY: as the caller vouches, for the stream too. A place is the driver's word.
         unsafe {
-            let mut buffer = match self.region.as_ref().filter(|_| length > 0) {
+            let region = self.region.as_ref().filter(|_| length > 0);
+            let buffer_in = |memory| match region {
                 Some(region) => region.buffer(addr, length),
                 None if writable => Buffer::from_memory_mut(addr, length, memory),
                 None => Buffer::from_memory(addr, length, memory),
-            }?;
-            if let Some(stream) = stream
-                && !(is_part && MemoryType::of(addr)? == MemoryType::Host)
-            {
-                buffer.after_stream(stream)?;
-            }
+            };
+            let Some(stream) = stream.filter(|_| length > 0) else { return buffer_in(memory) };
+            let must_be_on_gpu = region.is_none() && memory.is_some_and(MemoryType::is_gpu);
+            let mut buffer = if is_part && !must_be_on_gpu {
+                // One answer tells both where the part lies and whether it follows the stream.
+                let plain = buffer_in(Some(MemoryType::Host))?;
+                match gpu::ask(addr.addr(), length)? {
+                    None => return Ok(plain),
+                    Some(at) if at.memory.is_gpu() && region.is_none() => plain.at_place(at),
+                    Some(_) => plain,
+                }
+            } else {
+                buffer_in(memory)?
+            };
+            buffer.after_stream(stream)?;
             Ok(buffer)
         }
     }

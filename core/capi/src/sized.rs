@@ -18,6 +18,18 @@ pub unsafe trait Growing: Sized {
         // SAFETY: as the trait demands.
         unsafe { mem::zeroed() }
     }
+
+    /// The argument `options`. NULL stands for all zeros.
+    ///
+    /// # Safety
+    /// As for [`Place::of`].
+    unsafe fn from_options(given: *const Self) -> Result<Self> {
+        match given.is_null() {
+            true => Ok(Self::zeroed()),
+            // SAFETY: as the caller vouches.
+            false => unsafe { Place::of(given, "options") }?.read("options"),
+        }
+    }
 }
 
 /// A caller's struct, in the size that the caller knows.

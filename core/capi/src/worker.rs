@@ -4,9 +4,9 @@ use crate::args::{create, extent, given, release};
 use crate::completion::plait_completion;
 use crate::connection::plait_connection;
 use crate::context::plait_context;
-use crate::options::duration;
+use crate::options::{check_known, duration};
 use crate::queue::Queue;
-use crate::sized::Place;
+use crate::sized::{Growing, Place};
 use crate::status::{guard, plait_error, plait_status};
 use crate::submit::{Handle, complete};
 use plait::shared::{Connection, Driver};
@@ -64,15 +64,34 @@ impl Drop for plait_worker {
     }
 }
 
+/// Choices for a worker, of which there are none yet. Zero is each one's default, and so are no
+/// options at all.
+#[repr(C)]
+pub struct plait_worker_options {
+    /// The sizeof this struct.
+    pub size: usize,
+    /// Zero.
+    pub flags: u32,
+    /// Zero.
+    pub reserved: u32,
+}
+
+// SAFETY: its two narrow fields share a word.
+unsafe impl Growing for plait_worker_options {}
+
 /// Makes a worker.
 #[unsafe(no_mangle)]
-pub extern "C" fn plait_worker_new(
+pub unsafe extern "C" fn plait_worker_new(
     context: Option<&plait_context>,
+    options: *const plait_worker_options,
     worker: Option<&mut *mut plait_worker>,
     error: Option<&mut *mut plait_error>,
 ) -> plait_status {
     guard(error, || {
         create(worker, "worker", || {
+            // SAFETY: the header's contract.
+            let options = unsafe { plait_worker_options::from_options(options) }?;
+            check_known(options.flags, options.reserved)?;
             let queue = Queue::new(given(context, "context")?.0.shared_worker()?)?;
             Ok(plait_worker { queue, address: OnceLock::new(), driver: Mutex::new(None) })
         })
@@ -98,8 +117,8 @@ pub extern "C" fn plait_worker_address(
     })
 }
 
-/// Drives the worker until some pending operations have completed, `timeout_ns` has passed, or
-/// plait_wake is called. A timeout of zero makes progress once.
+/// Drives the worker until some pending operations have completed, `wait_ns` has passed, or
+/// plait_wake is called. A wait of zero makes progress once.
 ///
 /// It stores up to `capacity` completions, each of `stride` bytes (the sizeof one), and their number,
 /// which may be zero, in `count`. Of several threads that poll, one gets each completion. It fails
@@ -110,7 +129,7 @@ pub unsafe extern "C" fn plait_poll(
     completions: *mut plait_completion,
     capacity: usize,
     stride: usize,
-    timeout_ns: u64,
+    wait_ns: u64,
     count: Option<&mut usize>,
     error: Option<&mut *mut plait_error>,
 ) -> plait_status {
@@ -126,7 +145,7 @@ pub unsafe extern "C" fn plait_poll(
         let first = unsafe { Place::sized(first, stride, "completions") }?;
         worker
             .queue
-            .poll(capacity, duration(timeout_ns), |index, done| {
+            .poll(capacity, duration(wait_ns), |index, done| {
                 // SAFETY: the index is below the capacity.
                 unsafe { first.at(index) }.write(done);
                 *count = index + 1;
@@ -136,7 +155,7 @@ pub unsafe extern "C" fn plait_poll(
 }
 
 /// Drives the worker until one operation has completed, and returns its status. No poll gets it
-/// meanwhile. If `timeout_ns` passes first this returns PLAIT_PENDING, and the operation goes on.
+/// meanwhile. If `wait_ns` passes first this returns PLAIT_PENDING, and the operation goes on.
 ///
 /// An id that is stale, or that another thread waits for, gives PLAIT_INVALID_INPUT with a
 /// completion whose `operation` is zero.
@@ -144,10 +163,10 @@ pub unsafe extern "C" fn plait_poll(
 pub unsafe extern "C" fn plait_wait(
     worker: Option<&plait_worker>,
     operation: u64,
-    timeout_ns: u64,
+    wait_ns: u64,
     completion: *mut plait_completion,
 ) -> plait_status {
-    let wait = || given(worker, "worker")?.queue.wait(operation, duration(timeout_ns));
+    let wait = || given(worker, "worker")?.queue.wait(operation, duration(wait_ns));
     // SAFETY: the header's contract.
     unsafe { complete(completion, wait) }
 }
@@ -209,8 +228,8 @@ pub extern "C" fn plait_worker_fd(
 /// Makes progress for a few microseconds, and prepares one event loop to sleep.
 ///
 /// If `armed` becomes true, the descriptor turns readable when there is work or a completion,
-/// whatever other threads do meanwhile. Then, or at once if it is false, call plait_poll with no
-/// timeout and arm again. It fails as PLAIT_CLOSED when plait_poll would.
+/// whatever other threads do meanwhile. Then, or at once if it is false, call plait_poll with a
+/// wait of zero and arm again. It fails as PLAIT_CLOSED when plait_poll would.
 #[unsafe(no_mangle)]
 pub extern "C" fn plait_worker_arm(
     worker: Option<&plait_worker>,

@@ -168,10 +168,10 @@ func follow(peer *plait.Endpoint) {
 	check(request.Method == 0 && len(request.Frames) == 0)
 	request.Fail(reason)
 
-	worker, everyRight := peer.Worker(), plait.MayGet|plait.MayPut|plait.MayAtomic
+	worker, everyRight := peer.Worker(), plait.MayRead|plait.MayWrite|plait.MayAtomic
 	host(peer, get(worker.Allocate(regionSize, everyRight)))
 	host(peer, get(worker.Register(make([]byte, regionSize), everyRight)))
-	readOnly := get(worker.Allocate(8, plait.MayGet))
+	readOnly := get(worker.Allocate(8, plait.MayRead))
 	defer readOnly.Close()
 	must(peer.Send(ctx, keyTag, readOnly.Key()))
 

@@ -1,15 +1,13 @@
 // These need a driver, such as that of tests/gpu/simulate.
-package cuda_test
+package plait_test
 
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand"
 	"sync"
 	"testing"
-	"time"
 
 	"plait.dev/plait"
 	"plait.dev/tests/cuda"
@@ -21,48 +19,6 @@ var (
 	ctx   = context.Background()
 	sizes = []int{8, 20000, large}
 )
-
-func must[T any](value T, err error) T {
-	ok(err)
-	return value
-}
-
-func ok(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func second[T any](_ T, err error) error { return err }
-
-func fails(t *testing.T, err, target error) {
-	t.Helper()
-	if !errors.Is(err, target) {
-		t.Fatalf("got %v, want an error that is %q", err, target)
-	}
-}
-
-func equal[T comparable](t *testing.T, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("got %v, want %v", got, want)
-	}
-}
-
-func isPending[T any](t *testing.T, p plait.Pending[T]) {
-	t.Helper()
-	select {
-	case <-p.Done():
-		t.Fatalf("the operation is over: %v", second(p.Wait(ctx)))
-	case <-time.After(10 * time.Millisecond):
-	}
-}
-
-func soon(t *testing.T) context.Context {
-	limited, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
-	t.Cleanup(cancel)
-	return limited
-}
 
 func onEach(t *testing.T, test func(t *testing.T, a, b *plait.Endpoint)) {
 	cuda.Start()
@@ -113,7 +69,7 @@ func TestEveryOperation(t *testing.T) {
 			message := plait.Active{ID: 3, Header: []byte("head")}
 			claim := func() *plait.Claim {
 				claim := must(b.ClaimActive(ctx))
-				equal(t, fmt.Sprint(claim.Tag, string(claim.Header), claim.Len), fmt.Sprint(3, "head", size))
+				equal(t, fmt.Sprint(claim.ID(), string(claim.Header), claim.Len), fmt.Sprint(3, "head", size))
 				return claim
 			}
 			first, rest := room, room
@@ -129,6 +85,17 @@ func TestEveryOperation(t *testing.T) {
 					received := b.Worker().StartRecvMemory(plait.AnyTag(), room)
 					ok(a.SendMemory(ctx, 2, data))
 					equal(t, must(received.Wait(ctx)), plait.Envelope{Tag: 2, Len: size, Sender: b})
+				},
+				func() {
+					sent := a.StartSendSyncMemory(3, data)
+					isPending(t, sent)
+					must(b.RecvMemory(ctx, plait.Tag(3), room))
+					must(sent.Wait(ctx))
+				},
+				func() {
+					received := b.StartRecvMemory(plait.Tag(4), room)
+					ok(a.SendSyncMemory(ctx, 4, data))
+					must(received.Wait(ctx))
 				},
 				func() {
 					sent := a.StartSendActiveMemory(message, data)
@@ -207,15 +174,15 @@ func TestRegionsOfEachType(t *testing.T) {
 	onEach(t, func(t *testing.T, a, b *plait.Endpoint) {
 		gpus := must(plait.GPUs())
 		last := gpus[len(gpus)-1]
-		equal(t, last.Number == len(gpus)-1 && last.Name != "" && last.Bytes >= large, true)
+		equal(t, last.Ordinal == len(gpus)-1 && last.Name != "" && last.MemoryBytes >= large, true)
 		fails(t, second(a.Worker().AllocateIn(plait.MemoryCUDA, len(gpus), 8, 0)), plait.ErrInvalidInput)
 		for kind := plait.MemoryHost; kind <= plait.MemoryManaged; kind++ {
-			region := must(b.Worker().AllocateIn(kind, last.Number, large, plait.AllRights))
+			region := must(b.Worker().AllocateIn(kind, last.Ordinal, large, plait.AllRights))
 			memory, want, room := region.Memory(), noise(int(kind), large), make([]byte, large)
 			equal(t, memory.Type, kind)
 			equal(t, must(plait.MemoryTypeOf(memory.Address)), kind)
 			if kind >= plait.MemoryCUDA {
-				equal(t, cuda.GPUOf(memory.Address), last.Number)
+				equal(t, cuda.GPUOf(memory.Address), last.Ordinal)
 				equal(t, region.Bytes() == nil, true)
 				fails(t, second(region.Uint64(0)), plait.ErrUnsupported)
 			} else {

@@ -1,0 +1,1 @@
+../../../bindings-go/checks_test.go
