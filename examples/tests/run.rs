@@ -1,4 +1,5 @@
-//! Runs each example over shared memory and over TCP, and checks what it prints.
+//! Runs each example and each Rust block of the manual over shared memory and over TCP, and
+//! checks what it prints.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
@@ -61,6 +62,25 @@ fn prints(program: &str, wanted: &[&str]) {
     }
 }
 
+/// No other process has this loopback address, and no outgoing connection takes a port of 17000 or so.
+fn own_address(port: u16) -> String {
+    let [_, a, b, c] = std::process::id().to_be_bytes();
+    format!("127.{}.{b}.{c}:{port}", a + 64)
+}
+
+fn start_ranks(program: &str, args: &[&str], transport: &str, port: u16) -> [Example; 3] {
+    let place = own_address(port);
+    ["0", "1", "2"].map(|rank| {
+        let vars = [
+            ("PLAIT_RANK", rank),
+            ("PLAIT_RANKS", "3"),
+            ("PLAIT_RENDEZVOUS", &place),
+            ("PLAIT_NET_DEVICES", "lo"),
+        ];
+        Example::start_with(program, args, transport, &vars)
+    })
+}
+
 #[test]
 fn echo() {
     for transport in TRANSPORTS {
@@ -119,19 +139,8 @@ fn key_value() {
 
 #[test]
 fn all_reduce() {
-    // No other process has this loopback address, and no outgoing connection takes so low a port.
-    let [_, a, b, c] = std::process::id().to_be_bytes();
-    let place = format!("127.{}.{b}.{c}:17000", a + 64);
     for transport in TRANSPORTS {
-        let ranks = ["0", "1", "2"].map(|rank| {
-            let vars = [
-                ("PLAIT_RANK", rank),
-                ("PLAIT_RANKS", "3"),
-                ("PLAIT_RENDEZVOUS", &place),
-                ("PLAIT_NET_DEVICES", "lo"),
-            ];
-            Example::start_with(env!("CARGO_BIN_EXE_all_reduce"), &[], transport, &vars)
-        });
+        let ranks = start_ranks(env!("CARGO_BIN_EXE_all_reduce"), &[], transport, 17000);
         for (rank, example) in ranks.into_iter().enumerate() {
             example.ends_with(&[&format!("rank {rank} of 3: y = 3.00 x + 2.00")]);
         }
@@ -149,6 +158,45 @@ fn tokio() {
             let client = Example::start(env!("CARGO_BIN_EXE_tokio_client"), &[addr], transport);
             client.ends_with(&["small: 5 bytes", "large: 10000000 bytes", "other: no such key"]);
             assert_eq!(server.line().unwrap(), "a client left: Closed");
+        }
+    }
+}
+
+const MANUAL: &str = env!("CARGO_BIN_EXE_manual");
+
+#[test]
+fn the_manual_has_no_block_that_is_left_out() {
+    assert_eq!(env!("BLOCKS_LEFT_OUT"), "", "add them to examples/tests/manual/scenes.rs");
+}
+
+#[test]
+fn the_readme_client_reaches_the_readme_server() {
+    let addr = own_address(17001);
+    for transport in TRANSPORTS {
+        let [server, client] = ["readme_server", "readme_client"]
+            .map(|scene| Example::start(MANUAL, &[scene, &addr], transport));
+        client.ends_with(&[]);
+        server.ends_with(&[&format!("{:?}", Some(b"hello"))]);
+    }
+}
+
+#[test]
+fn the_pages_print_what_they_should() {
+    let addr = own_address(17002);
+    for transport in TRANSPORTS {
+        let run = |scene| Example::start(MANUAL, &[scene, &addr], transport);
+        run("quick_start").ends_with(&[&format!("HELLO over {transport}")]);
+        run("errors").ends_with(&["nothing yet", "5 bytes", "the peer has finished"]);
+        run("memory").ends_with(&[&format!("{:?} 41", Some([9; 64]))]);
+        let receive = run("receive");
+        let line = receive.line().unwrap();
+        assert!(line.starts_with("tag 19 from Some(") && line.ends_with("Some([1, 2])"), "{line}");
+        receive.ends_with(&[]);
+        run("event_loop").ends_with(&["active message 3"]);
+        // These print nothing, and their scenes check what they did.
+        ["counters", "settings", "threads"].into_iter().for_each(|it| run(it).ends_with(&[]));
+        for rank in start_ranks(MANUAL, &["group"], transport, 17003) {
+            rank.ends_with(&[]);
         }
     }
 }
