@@ -196,6 +196,7 @@ class MisuseTest extends Checked {
                     "getError",
                     "ended",
                     "getMaxAmHeaderSize",
+                    "getVersion",
                     "progressRequest",
                     "importMemory",
                     "close");
