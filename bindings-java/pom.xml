@@ -6,11 +6,13 @@
   <artifactId>plait-parent</artifactId>
   <version>0.1.0</version>
   <packaging>pom</packaging>
+  <name>plait-parent</name>
   <description>What plait's artifacts for the JVM have in common.</description>
 
   <licenses>
     <license>
       <name>BSD-3-Clause</name>
+      <url>https://opensource.org/license/bsd-3-clause</url>
     </license>
   </licenses>
 
@@ -74,4 +76,66 @@
       </plugins>
     </pluginManagement>
   </build>
+
+  <profiles>
+    <!-- For packaging/build. The property names a folder with the licences and the native libraries. -->
+    <profile>
+      <id>dist</id>
+      <activation>
+        <property>
+          <name>plait.dist</name>
+        </property>
+      </activation>
+      <properties>
+        <exec.skip>true</exec.skip>
+        <maven.install.skip>true</maven.install.skip>
+        <maven.test.skip>true</maven.test.skip>
+      </properties>
+      <build>
+        <resources>
+          <resource>
+            <directory>${plait.dist}/${project.artifactId}</directory>
+          </resource>
+        </resources>
+        <plugins>
+          <plugin>
+            <artifactId>maven-source-plugin</artifactId>
+            <version>3.3.1</version>
+            <executions>
+              <execution>
+                <goals>
+                  <goal>jar-no-fork</goal>
+                </goals>
+                <configuration>
+                  <excludes>
+                    <exclude>**/*.so</exclude>
+                  </excludes>
+                </configuration>
+              </execution>
+            </executions>
+          </plugin>
+          <plugin>
+            <artifactId>maven-javadoc-plugin</artifactId>
+            <version>3.11.2</version>
+            <executions>
+              <execution>
+                <goals>
+                  <goal>jar</goal>
+                </goals>
+                <configuration>
+                  <doclint>all,-missing</doclint>
+                  <detectOfflineLinks>false</detectOfflineLinks>
+                  <notimestamp>true</notimestamp>
+                </configuration>
+              </execution>
+            </executions>
+          </plugin>
+          <plugin>
+            <artifactId>maven-deploy-plugin</artifactId>
+            <version>3.1.3</version>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+  </profiles>
 </project>

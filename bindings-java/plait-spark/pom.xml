@@ -9,6 +9,7 @@
   </parent>
 
   <artifactId>plait-spark</artifactId>
+  <name>plait-spark</name>
   <description>A shuffle manager for Spark 3.5 and 4 that carries blocks over plait.</description>
 
   <dependencies>

@@ -9,6 +9,7 @@
   </parent>
 
   <artifactId>plait</artifactId>
+  <name>plait</name>
   <description>Fast messages between processes, with JUCX's API and the native library inside.</description>
 
   <properties>

@@ -22,11 +22,17 @@ mod waiting;
 
 use pyo3::prelude::*;
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 /// Runs the `plait` command, and returns its exit status.
-#[pyfunction]
-fn command(py: Python<'_>, words: Vec<OsString>, again: Vec<OsString>) -> u8 {
-    py.detach(|| plait_cli::main(words, &again))
+#[pyfunction(pass_module)]
+fn command(
+    module: &Bound<'_, PyModule>,
+    words: Vec<OsString>,
+    again: Vec<OsString>,
+) -> PyResult<u8> {
+    let file: PathBuf = module.filename()?.extract()?;
+    Ok(module.py().detach(|| plait_cli::main(words, &again, Some(&file))))
 }
 
 /// The native part of plait. Use it through `plait` and `plait.blocking`.

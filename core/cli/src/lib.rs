@@ -1,6 +1,7 @@
 //! The `plait` command. It is a library so that the Python package can hold it too.
 
 mod child;
+mod describe;
 mod doctor;
 mod info;
 mod local;
@@ -11,9 +12,10 @@ mod run;
 mod soak;
 mod text;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::Path;
 
 /// The command only prints its errors, so they need no kinds.
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -39,18 +41,23 @@ enum Command {
     Top(look::top::Args),
     /// Show running processes as a tree of files
     Mount(look::mount::Args),
+    /// Print the script that completes this command's words in a shell
+    Completions(describe::Completions),
+    /// Write this command's manual pages into a folder
+    Manual(describe::Manual),
 }
 
 /// Runs the command, and returns its exit status. `words` begin with its name.
 ///
 /// `again` is the program and the first arguments that start this command once more. If it is
-/// empty, that is this process's executable.
-pub fn main(words: Vec<OsString>, again: &[OsString]) -> u8 {
+/// empty, that is this process's executable. `file` is the library that holds the command, if the
+/// executable does not.
+pub fn main(words: Vec<OsString>, again: &[OsString], file: Option<&Path>) -> u8 {
     let outcome = match Command::parse_from(words) {
         Command::Doctor(args) => doctor::run(&args, again),
         Command::Info(args) => info::run(&args),
         Command::Perf(args) => perf::run(&args, again),
-        Command::Run(args) => match run::run(&args) {
+        Command::Run(args) => match run::run(&args, file) {
             Ok(status) => return status,
             Err(error) => Err(error),
         },
@@ -58,6 +65,8 @@ pub fn main(words: Vec<OsString>, again: &[OsString]) -> u8 {
         Command::Inspect(args) => look::inspect::run(&args),
         Command::Top(args) => look::top::run(&args),
         Command::Mount(args) => look::mount::run(&args),
+        Command::Completions(args) => args.run(Command::command()),
+        Command::Manual(args) => args.run(Command::command()),
     };
     match outcome {
         Err(error) if !is_closed_pipe(&error) => {

@@ -10,11 +10,12 @@ use std::{env, fs, io};
 
 const LIBRARY: &str = "libucp.so";
 
-pub fn find(given: Option<&Path>) -> Result<PathBuf> {
+/// Looks near `command`, the file that holds this code: by default the executable.
+pub fn find(given: Option<&Path>, command: Option<&Path>) -> Result<PathBuf> {
     let places = match given {
         Some(given) => vec![path::absolute(given)?],
         None => {
-            let command = env::current_exe()?;
+            let command = command.map_or_else(env::current_exe, path::absolute)?;
             let beside = command.with_file_name(LIBRARY);
             let installed = command.ancestors().nth(2).map(|it| it.join("lib/plait").join(LIBRARY));
             [beside].into_iter().chain(installed).collect()

@@ -13,7 +13,7 @@ use plait_base::settings::parse_time;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 #[derive(clap::Args)]
@@ -39,14 +39,17 @@ pub struct Args {
     words: Vec<OsString>,
 }
 
-/// Returns the command's exit status.
-pub fn run(args: &Args) -> Result<u8> {
+/// Returns the command's exit status. `file` is as for [`crate::main`].
+pub fn run(args: &Args, file: Option<&Path>) -> Result<u8> {
     // A bad setting is reported once, and not by every rank.
     let settings = plait::Settings::from_env()?;
     let (program, words) = args.words.split_first().ok_or("name a program to run")?;
     match args.ranks {
         Some(size) => job::run(args, size, program, words),
-        None => preload::run(args, &settings, program, words),
+        None => {
+            let library = library::find(args.library.as_deref(), file)?;
+            preload::run(args, &settings, library, program, words)
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use plait::Settings;
 use plait_base::log::tracing::Level;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 /// What is set unless the user has set it.
@@ -28,8 +29,13 @@ const DEFAULTS: [(&str, &str); 10] = [
 ];
 
 /// Returns only if it fails, so the program's exit status and signals are this command's.
-pub fn run(args: &Args, settings: &Settings, program: &OsStr, words: &[OsString]) -> Result<u8> {
-    let library = library::find(args.library.as_deref())?;
+pub fn run(
+    args: &Args,
+    settings: &Settings,
+    library: PathBuf,
+    program: &OsStr,
+    words: &[OsString],
+) -> Result<u8> {
     let mut preload = library::preloadable(library)?.into_os_string();
     if let Some(others) = variable("LD_PRELOAD") {
         preload.extend([OsStr::new(":"), &others]);

@@ -1,5 +1,6 @@
 //! Runs the `plait` binary as a user would. All traffic stays on loopback.
 
+mod describe;
 mod doctor;
 mod endings;
 mod flags;
