@@ -18,7 +18,7 @@ SOURCE = Path("bindings-go")
 
 
 def contents(arches: list[str]) -> dict[str, Path]:
-    """The module's files, by their names in it. The tests are left out: they need the repository."""
+    """The module's files by name. Its tests need the repository, and stay out."""
     files = {
         str(path.relative_to(SOURCE)): path
         for path in SOURCE.rglob("*")

@@ -1,4 +1,4 @@
-"""Prints the licences of everything that is linked into plait's packages. A step of packaging/build.
+"""Prints the licences of all that is linked into plait's packages. A step of packaging/build.
 
 Usage: licences.py ARCH...
 """

@@ -68,8 +68,9 @@ class User(unittest.TestCase):
         return done.stdout
 
     def echo(self, command):
-        """Runs an echo pair over each transport. `command` has {} for server or client."""
-        for transport in "shm", "tcp":
+        """Runs an echo pair over shm, TCP and TLS. `command` has {} for server or client."""
+        encrypted = {"PLAIT_SECRET": "a secret for the tests alone", "PLAIT_ENCRYPTION": "required"}
+        for transport, security in ("shm", {}), ("tcp", {}), ("tcp", encrypted):
             said = self.sh(
                 f"""exec 3< <(exec timeout 100 {command.format("server")} 127.0.0.1:0)
                 trap 'kill $!' EXIT
@@ -78,6 +79,7 @@ class User(unittest.TestCase):
                 head -n2 <&3""",
                 alone=True,
                 PLAIT_TRANSPORTS=transport,
+                **security,
             )
             self.assertEqual(said, f"{ECHOES}a client came over {transport}\na client left\n")
 
@@ -139,7 +141,9 @@ class User(unittest.TestCase):
         cache = Path(self.env.get("XDG_CACHE_HOME", Path.home() / ".cache"))
         repository = cache / "plait-tools/maven-of-a-user"
         shutil.rmtree(repository / "dev/plait", ignore_errors=True)
-        self.env["MAVEN_OPTS"] = self.env.get("MAVEN_OPTS", "") + f" -Dmaven.repo.local={repository}"
+        self.env["MAVEN_OPTS"] = (
+            self.env.get("MAVEN_OPTS", "") + f" -Dmaven.repo.local={repository}"
+        )
 
     def try_java(self, xml):
         """A new project, whose POM has the examples' build settings and this."""

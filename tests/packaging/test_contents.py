@@ -82,7 +82,10 @@ class Contents(User):
             self.assertTrue(tag and int(tag[1]) <= 28, said)
 
     def test_the_jars_come_with_sources_and_javadoc(self):
-        for name, a_class in ("plait", "ucp/UcpWorker"), ("plait-spark", "spark/PlaitShuffleManager"):
+        for name, a_class in (
+            ("plait", "ucp/UcpWorker"),
+            ("plait-spark", "spark/PlaitShuffleManager"),
+        ):
             stem = DIST / f"maven/dev/plait/{name}/{VERSION}/{name}-{VERSION}"
             self.assertIn("<name>", Path(f"{stem}.pom").read_text())
             for kind, ending in ("", "class"), ("-sources", "java"), ("-javadoc", "html"):

@@ -94,7 +94,9 @@ class Dist(User):
         self.try_command("/usr/bin/plait")
         self.try_libucp("/usr/bin/plait")
         self.try_help("/usr")
-        self.assertIn("_plait", self.sh("zsh -fc 'autoload compinit; compinit -Du; echo $_comps[plait]'"))
+        self.assertIn(
+            "_plait", self.sh("zsh -fc 'autoload compinit; compinit -Du; echo $_comps[plait]'")
+        )
 
         self.sh(SUDO + removing)
         self.assertEqual(self.sh("ldconfig -p"), before)
@@ -106,7 +108,13 @@ class Dist(User):
         """Later commands run as root, in a system whose changes nobody else sees."""
         sudo = ["sudo", "--preserve-env", "env", f"PATH={self.env['PATH']}"] * (os.geteuid() != 0)
         holder = subprocess.Popen(
-            [*sudo, "unshare", "--mount", ROOT / "tests/packaging/overlay", self.folder / "overlay"],
+            [
+                *sudo,
+                "unshare",
+                "--mount",
+                ROOT / "tests/packaging/overlay",
+                self.folder / "overlay",
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -122,13 +130,16 @@ class Dist(User):
         root = self.folder / "root"
         # An empty root has no glibc, so what the packages require is checked below.
         as_root = "unshare --map-root-user" * (os.geteuid() != 0)
-        scratch = f'sudo() {{ {as_root} "$1" --root {root} --dbpath /database "${{@:2}}" $more; }}\n'
+        scratch = (
+            f'sudo() {{ {as_root} "$1" --root {root} --dbpath /database "${{@:2}}" $more; }}\n'
+        )
         self.sh(scratch + installing, more="--nodeps")
         self.assertEqual(self.sh(scratch + "sudo rpm --verify --all", more="--nodeps"), "")
         packages = f'--package "$plait"/dist/rpm/*.{ARCH}.rpm'
         for need in self.sh(f"rpm --query --requires {packages}").splitlines():
             self.assertRegex(
-                need, r"^(rpmlib|rtld|ld-linux|lib(c|dl|m|pthread|rt|util|plait)\.so|plait-libs|.*pkg-config)"
+                need,
+                r"^(rpmlib|rtld|ld-linux|lib(c|dl|m|pthread|rt|util|plait)\.so|plait-libs|.*pkg-config)",
             )
         provides = self.sh(f"rpm --query --provides {packages}")
         self.assertIn("libplait.so.0()(64bit)", provides)

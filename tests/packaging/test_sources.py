@@ -22,7 +22,7 @@ class Sources(User):
         cls.shared = Path(cls.enterClassContext(tempfile.TemporaryDirectory(prefix="plait-clone-")))
         subprocess.run(
             """git init -q origin && git -C origin --work-tree "$root" add -A &&
-            git -C origin -c user.name=tests -c user.email= -c commit.gpgsign=false commit -qm Test &&
+            git -C origin -c user.name=tests -c user.email= commit --no-gpg-sign -qm Test &&
             git clone -q origin plait""",
             shell=True,
             check=True,
@@ -42,6 +42,16 @@ class Sources(User):
 
     def test_source_distribution(self):
         self.try_python(f"pip install '{DIST}/python/plait-{VERSION}.tar.gz'")
+
+    def test_readme(self):
+        starting, installing, _ = (it.splitlines() for it in sections("README.md")[""])
+        self.assertEqual([starting.pop().split()[0]], ["tests/run"])
+        self.assertEqual([installing.pop().split()[0]], ["packaging/build"])
+        self.new_maven_repository()
+        self.try_python("\n".join(['cd "$plait"', *installing]))
+        self.try_libucp('"$plait/target/release/plait"')
+        said = self.sh("\n".join(['cd "$plait"', *starting]), alone=True)
+        self.assertRegex(said, r"(?s)shm +8 B.*tcp +8 B")
 
     def test_python_from_the_folder(self):
         _, from_folder, _ = sections()["Python"]
