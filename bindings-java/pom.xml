@@ -24,6 +24,7 @@
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <maven.compiler.release>11</maven.compiler.release>
+    <skipTests>false</skipTests>
   </properties>
 
   <dependencyManagement>
@@ -90,6 +91,7 @@
         <exec.skip>true</exec.skip>
         <maven.install.skip>true</maven.install.skip>
         <maven.test.skip>true</maven.test.skip>
+        <skipTests>true</skipTests>
       </properties>
       <build>
         <resources>

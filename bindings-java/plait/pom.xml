@@ -15,7 +15,6 @@
   <properties>
     <!-- Cargo's profile for the native library: release or dev. -->
     <plait.profile>release</plait.profile>
-    <skipTests>false</skipTests>
   </properties>
 
   <dependencies>
