@@ -23,10 +23,6 @@ fn pair(context: &Context) -> Result<(Worker, Endpoint, Connection)> {
 
 fn readme_server(addr: &str) -> Result<()> {
     block!("README.md", 1);
-    // The block does not close its endpoint, and the client's close would fail if it left now.
-    let Some(Event::Closed(client)) = worker.wait_event(None)? else { panic!("no close came") };
-    let close = worker.close(client);
-    worker.wait(close).ok()?;
     Ok(())
 }
 
