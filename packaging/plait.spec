@@ -8,7 +8,6 @@
 %global _build_id_links none
 %global _binary_payload w6.xzdio
 %global _buildhost localhost
-%global _build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm
 %global use_source_date_epoch_as_buildtime 1
 %global clamp_mtime_to_source_date_epoch 1
 

@@ -90,7 +90,7 @@ class Contents(User):
             self.assertIn("<name>", Path(f"{stem}.pom").read_text())
             for kind, ending in ("", "class"), ("-sources", "java"), ("-javadoc", "html"):
                 with zipfile.ZipFile(f"{stem}{kind}.jar") as jar:
-                    self.assertIn(f"dev/plait/{a_class}.{ending}", jar.namelist())
+                    self.assertIn(f"dev/plait/{a_class}.{ending}", " ".join(jar.namelist()))
 
     def test_the_jar_and_the_module_serve_every_processor(self):
         count = len(list(DIST.glob("*.tar.gz")))

@@ -75,8 +75,19 @@ class Sources(User):
         _, from_clone, _ = sections()["C"]
         self.try_prefix(from_clone)
 
-    def test_crate(self):
-        [adding] = sections()["Rust"]
+    def test_crate_from_the_url(self):
+        from_url, _ = sections()["Rust"]
+        self.try_crate(from_url)
+
+    def test_crate_from_the_folder(self):
+        _, from_folder = sections()["Rust"]
+        self.try_crate(from_folder)
+
+    def test_an_example(self):
+        [running] = sections("examples/README.md")["More programs"]
+        self.assertTrue(self.sh(f'cd "$plait"\n{running.strip()} --release', alone=True))
+
+    def try_crate(self, adding):
         self.sh(
             f"""cargo new --vcs none user && cd user
             {adding}

@@ -35,6 +35,7 @@ pub use any_lane::AnyLane;
 pub use attributes::{Attributes, DomainAttributes};
 pub use connect::{
     Address, Device, Link, News, Path, WIRE_VERSION, Wakeup, decode_handshake, devices,
+    lacks_transport,
 };
 pub use fallback::log_fallback;
 pub use lane::{Body, Direct, Direction, Exposure, Frame, Head, Lane, Remote, Sent, Ticket};

@@ -8,6 +8,7 @@ use crate::{Address, Completion, ConnectOptions, Context, Endpoint, ErrorKind, E
 use crate::{Listener, Op, Result, Worker};
 use plait_base::error;
 use plait_transport::codec::{Reader, Writer};
+use plait_transport::lacks_transport;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::thread;
@@ -194,6 +195,10 @@ impl<'a> Meeting<'a> {
                             Rejected,
                             "another job meets there: set PLAIT_RENDEZVOUS"
                         ));
+                    }
+                    // Once, it may be a rank 0 that stopped listening for the group before.
+                    Err(why) if lacks_transport(&why) && lacks_transport(&cause) => {
+                        return Err(why);
                     }
                     Err(why) if may_pass(why.kind()) => cause = why,
                     Err(why) => return Err(why),

@@ -1,7 +1,9 @@
 //! The ways in which a group forms, and fails to. `from_env` under launchers is in tests/processes.
 
 use crate::kit::*;
-use plait::ErrorKind::{AccessDenied, Callback, InvalidInput, Limit, PeerLost, TimedOut};
+use plait::ErrorKind::{
+    AccessDenied, Callback, InvalidInput, Limit, PeerLost, TimedOut, Unreachable,
+};
 use plait::group::Collective;
 use plait::{ConnectOptions, Group, Result};
 use std::io::Write;
@@ -62,6 +64,25 @@ fn impossible_ranks_sizes_and_addresses_are_refused_at_once() {
         fails(join(rank, 2, "127.0.0.1"), InvalidInput, "cannot form a group at 127.0.0.1");
     }
     converse(&join(0, 1, "").unwrap());
+}
+
+#[test]
+fn a_rank_that_shares_no_transport_with_rank_0_does_not_keep_trying() {
+    let place = place();
+    let (refused, told) = std::sync::mpsc::channel();
+    let told = Mutex::new(told);
+    threads("transports", 3, &|nth| {
+        let transports = if nth == 1 { "shm" } else { "tcp" };
+        let join = |rank| Group::join(&context(&[("transports", transports)]), rank, 2, &place);
+        match nth {
+            0 => converse(&join(0).unwrap()),
+            1 => refused.send(fails(join(1), Unreachable, "no transport works")).unwrap(),
+            _ => {
+                told.lock().unwrap().recv().unwrap();
+                converse(&join(1).unwrap());
+            }
+        }
+    });
 }
 
 #[test]

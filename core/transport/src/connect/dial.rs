@@ -274,10 +274,17 @@ pub fn elsewhere() -> Error {
     error!(Unreachable, "the two sides are on different hosts or in different network namespaces")
 }
 
+const NO_TRANSPORT: &str = "no transport works";
+
+/// Whether the two sides have no transport in common, which waiting will not change.
+pub fn lacks_transport(why: &Error) -> bool {
+    why.kind() == ErrorKind::Unreachable && why.to_string().contains(NO_TRANSPORT)
+}
+
 /// A limit may pass, so it keeps its kind: the caller may want to try again.
 pub fn no_transport(shm: &Error, rdma: Option<&Error>, tcp: &Error) -> Error {
     let is_limit = rdma.into_iter().chain([shm]).any(|why| why.kind() == ErrorKind::Limit);
     let kind = if is_limit { ErrorKind::Limit } else { ErrorKind::Unreachable };
     let rdma = rdma.map(|why| format!("rdma: {why}; ")).unwrap_or_default();
-    Error::new(kind, format!("no transport works (shm: {shm}; {rdma}tcp: {tcp})"))
+    Error::new(kind, format!("{NO_TRANSPORT} (shm: {shm}; {rdma}tcp: {tcp})"))
 }

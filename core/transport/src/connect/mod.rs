@@ -28,6 +28,7 @@ mod vetting;
 
 pub use address::Address;
 pub use devices::{Device, devices};
+pub use dial::lacks_transport;
 pub(crate) use hub::Hub;
 pub(crate) use link::Ends;
 pub use link::{Link, Path};
