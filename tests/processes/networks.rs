@@ -78,6 +78,19 @@ fn everything_works_both_ways_through_a_relay_with_one_port() {
 }
 
 #[test]
+fn a_listener_on_every_ipv6_address_takes_ipv4_whatever_the_hosts_default() {
+    let server = role("server", || {
+        net::ip("link set dev lo up");
+        std::fs::write("/proc/sys/net/ipv6/bindv6only", "1").unwrap();
+        let mut party = Party::new();
+        let port = party.listen("[::]:0").unwrap().local_addr().port();
+        party.dial(&format!("127.0.0.1:{port}"));
+        party.admit();
+    });
+    server.on_own_host().run();
+}
+
+#[test]
 fn nothing_is_bound_to_a_wildcard_address() {
     let server = role("server", || {
         net::ip("link set dev lo up");

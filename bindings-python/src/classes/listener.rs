@@ -77,7 +77,6 @@ impl Incoming {
     fn accept(&self, py: Python<'_>, worker: Option<&WorkerBase>) -> Returned {
         let caller = worker.map_or(&self.caller, |it| &it.caller);
         let worker = caller.home.open(py)?;
-        caller.join_loop(py)?;
         endpoint(py, caller, self.take(py)?.accept_on(worker).or_raise(py)?)
     }
 

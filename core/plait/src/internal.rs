@@ -36,6 +36,7 @@ pub fn require_host(
     what: impl fmt::Display,
     remedy: &str,
 ) -> Result<()> {
+    #[cold]
     #[inline(never)]
     fn ask(addr: *const u8, kind: ErrorKind, what: impl fmt::Display, remedy: &str) -> Result<()> {
         match MemoryType::of(addr)? {

@@ -52,7 +52,8 @@ fn awaiting(transfer: Transfer) -> Vec<u8> {
 
 fn either(transfer: Transfer) -> Vec<u8> {
     thread_local!(static DICE: RefCell<Dice> = const { RefCell::new(Dice(3)) });
-    DICE.with_borrow_mut(|dice| dice.pick(&[blocking, awaiting]))(transfer)
+    let ways = [blocking, awaiting];
+    DICE.with_borrow_mut(|dice| dice.pick(&ways))(transfer)
 }
 
 const SPINS: [Overrides; 2] = [&[], &[("spin_time", "0")]];

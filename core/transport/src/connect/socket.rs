@@ -54,6 +54,10 @@ pub fn listen_tcp(addr: SocketAddr) -> Result<(Fd, SocketAddr)> {
     let listen = || {
         let socket = open(family(addr), SocketType::STREAM)?;
         sockopt::set_socket_reuseaddr(&socket, true)?;
+        if addr.is_ipv6() {
+            // So that `::` takes IPv4 too, whatever net.ipv6.bindv6only says.
+            sockopt::set_ipv6_v6only(&socket, false)?;
+        }
         net::bind(&socket, &addr)?;
         net::listen(&socket, KERNEL_BACKLOG)?;
         local_addr(&socket).map(|bound| (socket, bound))

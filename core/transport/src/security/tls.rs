@@ -132,7 +132,7 @@ fn own_certificate(
             Err(unusable("tls_key", key, format_args!("it is not the key of {cert:?}")))
         }
         Err(cause) => {
-            let why = format_args!("it is not a valid X.509 certificate of version 3 ({cause})");
+            let why = format!("it is not a valid X.509 certificate of version 3 ({cause})");
             Err(unusable("tls_cert", cert, why))
         }
     }
