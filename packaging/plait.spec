@@ -2,6 +2,8 @@
 
 # Our libucp must never satisfy a package that needs the system's UCX.
 %global __provides_exclude_from ^/usr/lib/plait/
+# CMake or a bare compiler will do.
+%global __requires_exclude pkg-config
 # The same package on every build host: no stripping, debug packages or new compression.
 %global __os_install_post %{nil}
 %global debug_package %{nil}
@@ -19,7 +21,7 @@ Name: plait
 Version: %{plait_version}
 Release: 1
 Summary: Fast messages between processes: command and libucp
-License: BSD-3-Clause
+License: BSD-3-Clause AND Apache-2.0 AND BSD-2-Clause AND ISC AND MIT AND Unicode-3.0
 Suggests: libibverbs librdmacm fuse3
 
 %description %{about}

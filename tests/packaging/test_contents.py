@@ -52,7 +52,7 @@ class Contents(User):
             for file in found:
                 data = file.read_bytes()
                 with self.subTest(str(file.relative_to(package.parent))):
-                    for private in ROOT, Path.home() / ".cargo":
+                    for private in ROOT, self.env.get("CARGO_HOME", Path.home() / ".cargo"):
                         self.assertEqual(data.count(f"{private}/".encode()), 0, private)
                     if data.startswith(b"\x7fELF") and file.suffix != ".syso":
                         self.check_binary(file)

@@ -139,7 +139,7 @@ class Dist(User):
         for need in self.sh(f"rpm --query --requires {packages}").splitlines():
             self.assertRegex(
                 need,
-                r"^(rpmlib|rtld|ld-linux|lib(c|dl|m|pthread|rt|util|plait)\.so|plait-libs|.*pkg-config)",
+                r"^(rpmlib|rtld|ld-linux|lib(c|dl|m|pthread|rt|util|plait)\.so|plait-libs)",
             )
         provides = self.sh(f"rpm --query --provides {packages}")
         self.assertIn("libplait.so.0()(64bit)", provides)
