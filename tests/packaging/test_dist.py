@@ -62,23 +62,22 @@ class Dist(User):
     def test_it_runs_on_the_oldest_glibc(self):
         unpacking, _, _ = sections()["C"]
         old = os.environ["PLAIT_TEST_GLIBC"]
+        loader = f"{old}/ld-2.28.so --library-path {old}:plait/lib"
+        # This machine's libgcc would need this machine's glibc.
         self.sh(
-            f"""{unpacking}
+            f"""{unpacking.replace("$HOME", ".")}
             for name in echo_client echo_server; do
                 for library in so a; do
-                    cc "$examples/c/$name.c" -o $name.$library -Iplait/include \
-                        --sysroot {old}/.. -B{old}/../usr/lib64 -L{old}/../usr/lib64 \
-                        plait/lib/libplait.$library -static-libgcc -lpthread -ldl -lm -lrt \
-                        -Wl,-rpath-link,{old} -Wl,-I,{old}/ld-2.28.so,--disable-new-dtags \
-                        -Wl,-rpath,{old}:$PWD/plait/lib {old}/../usr/lib64/libc.so
+                    "$("$tests/../packaging/tools")/python" -m ziglang cc \
+                        -target {ARCH}-linux-gnu.2.28 "$examples/c/$name.c" -o $name-$library \
+                        -Iplait/include plait/lib/libplait.$library -lunwind
                 done
-            done
-            {old}/ld-2.28.so --library-path {old} plait/bin/plait info""",
-            HOME=str(self.folder),
+            done"""
         )
+        self.assertIn("Transport shm", self.sh(f"{loader} plait/bin/plait info"))
         for library in "so", "a":
-            self.assertIn(f"{old}/libc.so.6", self.sh(f"ldd echo_client.{library}"))
-            self.echo("./echo_{}." + library)
+            self.assertIn(f"{old}/libc.so.6", self.sh(f"{loader} --list ./echo_client-{library}"))
+            self.echo(loader + " ./echo_{}-" + library)
 
     def test_deb(self):
         installing, removing = sections()["Debian and Ubuntu"]
