@@ -19,6 +19,8 @@ const UNCONNECTED: usize = TRANSPORTS.len();
 const ROWS: usize = UNCONNECTED + 1;
 /// How many marks are kept. An age is then known to within a few percent.
 const MOST_MARKS: usize = 256;
+/// How many are dropped, at the least, when they run out.
+const FREED_MARKS: usize = 48;
 
 /// An engine's counters, endpoints and requests, for any thread to read.
 #[derive(Default)]
@@ -184,14 +186,26 @@ impl Board {
     }
 }
 
-/// Drops the mark whose loss blurs ages least, in proportion. The first and the last stay.
+/// Drops marks whose loss blurs ages little, in proportion. The first and the last stay. It makes
+/// room for many, so that a busy worker does not pay for a search at each tick.
+#[cold]
 fn thin(marks: &mut Vec<Mark>, now: Nanos) {
-    let blur = |at: &usize| {
-        let (before, after) = (marks[at - 1].last, marks[at + 1].first);
-        u128::from(after.saturating_sub(before)) * 1024 / u128::from(now.saturating_sub(after) + 1)
-    };
-    if let Some(at) = (1..marks.len() - 1).min_by_key(blur) {
-        marks.remove(at);
+    // A gap may be up to this part of its age.
+    let mut parts: u64 = 32;
+    while marks.len() > MOST_MARKS - FREED_MARKS {
+        let mut kept = 1;
+        for at in 1..marks.len() {
+            let is_needed = marks.get(at + 1).is_none_or(|after| {
+                let gap = after.first.saturating_sub(marks[kept - 1].last);
+                gap.saturating_mul(parts) > now.saturating_sub(after.first)
+            });
+            if is_needed {
+                marks.swap(kept, at);
+                kept += 1;
+            }
+        }
+        marks.truncate(kept);
+        parts = parts * 3 / 4;
     }
 }
 
@@ -273,6 +287,17 @@ impl Sight {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_busy_worker_seldom_thins_its_marks() {
+        let (board, mut had) = (Board::default(), 0);
+        let thinned = (1..=10_000).filter(|&tick| {
+            board.mark(tick, tick * 4_000_000);
+            let has = board.look().marks.len();
+            has <= std::mem::replace(&mut had, has)
+        });
+        assert!(thinned.count() <= 10_000 / FREED_MARKS);
+    }
 
     #[test]
     fn ages_stay_close_however_long_a_worker_is_busy() {
