@@ -17,7 +17,7 @@ use std::{array, ptr};
 /// The row of endpoints that never had a transport. The others are those of [`TRANSPORTS`].
 const UNCONNECTED: usize = TRANSPORTS.len();
 const ROWS: usize = UNCONNECTED + 1;
-/// How many marks are kept. An age is then known to within a few percent.
+/// How many marks are kept. An age is then known to within about a tenth.
 const MOST_MARKS: usize = 256;
 /// How many are dropped, at the least, when they run out.
 const FREED_MARKS: usize = 48;
