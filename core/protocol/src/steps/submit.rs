@@ -63,17 +63,20 @@ pub unsafe fn at_once(shared: &mut Shared, peer: &mut Peer, send: Send<'_>, data
         return false;
     }
     let head = send.packet(len).head();
-    let mut account = || {
-        peer.outbox.credits[send.flow as usize].left -= len + MESSAGE_COST;
-        peer.last_active = shared.schedule.effort;
-        tally::sent(&mut peer.outlet.meter, send.packet(len), len);
-    };
+    // A closure would be left out of line, where it no longer knows the kind of packet.
+    macro_rules! account {
+        () => {
+            peer.outbox.credits[send.flow as usize].left -= len + MESSAGE_COST;
+            peer.last_active = shared.schedule.effort;
+            tally::sent(&mut peer.outlet.meter, send.packet(len), len);
+        };
+    }
     if let Some(room) = peer.outlet.lane.short_room() {
-        account();
+        account!();
         // SAFETY: the caller vouches for the data, and the body is short.
         unsafe { room.send(head, body) };
     } else if let Some(room) = peer.outlet.lane.inline_room().filter(|_| send.header.is_empty()) {
-        account();
+        account!();
         // SAFETY: as above.
         unsafe { room.send(head, data.bytes()) };
     } else {
