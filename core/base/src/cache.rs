@@ -14,6 +14,16 @@ pub fn prefetch_far(addr: *const u8) {
     load_line::<true>(addr);
 }
 
+/// Starts to take a line from other cores' caches, so that a later write need not wait.
+#[inline(always)]
+pub fn prefetch_for_write(_addr: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes no memory and cannot fault.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _addr, options(nostack, readonly, preserves_flags));
+    }
+}
+
 #[inline(always)]
 fn load_line<const IS_FAR: bool>(_addr: *const u8) {
     #[cfg(target_arch = "x86_64")]

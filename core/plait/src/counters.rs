@@ -23,7 +23,7 @@
 use crate::{Endpoint, Result, Worker};
 use plait_base::counters::{COUNTERS, Definition, Source};
 use plait_base::error;
-use plait_transport::TRANSPORTS;
+use plait_transport::transports;
 use std::fmt;
 
 pub use plait_base::counters::Kind;
@@ -117,8 +117,8 @@ impl Worker {
             Scope::Worker => return Ok(engine.count(source)),
             Scope::Endpoint(endpoint) => engine.count_of_endpoint(source, endpoint)?,
             Scope::Transport(name) => {
-                let at = TRANSPORTS.iter().position(|it| it.name == name).ok_or_else(|| {
-                    let names = TRANSPORTS.map(|it| it.name).join(", ");
+                let at = transports().iter().position(|it| it.name == name).ok_or_else(|| {
+                    let names = transports().map(|it| it.name).join(", ");
                     error!(InvalidInput, "there is no transport {name:?}, only {names}")
                 })?;
                 engine.count_of_transport(source, at)

@@ -61,5 +61,5 @@ pub fn transports(settings: &Settings) -> Vec<Transport> {
         protocols: plait_protocol::protocols(attributes, values),
         attributes,
     };
-    plait_transport::TRANSPORTS.map(describe).into()
+    plait_transport::transports().map(describe).into()
 }

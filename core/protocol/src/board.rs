@@ -9,13 +9,13 @@ use crate::request::{Pages, Pending};
 use plait_base::clock::Nanos;
 use plait_base::counters::{Count, DEFERRED, Meter, Stat, Stats, WorkerStat, WorkerStats};
 use plait_base::{Error, lock};
-use plait_transport::{Path, TRANSPORTS};
+use plait_transport::{Path, TRANSPORTS, transports};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::{array, ptr};
 
-/// The row of endpoints that never had a transport. The others are those of [`TRANSPORTS`].
-const UNCONNECTED: usize = TRANSPORTS.len();
+/// The row of endpoints that never had a transport. The others are those of [`transports`].
+const UNCONNECTED: usize = TRANSPORTS;
 const ROWS: usize = UNCONNECTED + 1;
 /// How many marks are kept. An age is then known to within about a tenth.
 const MOST_MARKS: usize = 256;
@@ -143,7 +143,7 @@ impl Board {
     /// Counts an endpoint towards the transport of its new lane.
     pub(crate) fn attach(&self, peer: &mut Peer) {
         let name = peer.outlet.lane.attributes().name;
-        let row = TRANSPORTS.iter().position(|it| it.name == name).unwrap_or(UNCONNECTED);
+        let row = transports().into_iter().position(|it| it.name == name).unwrap_or(UNCONNECTED);
         self.change(peer.endpoint, |card| {
             peer.outlet.meter.move_to(self.transports[row].clone());
             (card.row, card.state) = (row, state_of(peer));
@@ -237,7 +237,7 @@ impl Board {
         stats[WorkerStat::PostedPeak].raise(stats[WorkerStat::Posted].get());
 
         let listing = lock(&self.listing);
-        let names = TRANSPORTS.iter().map(|it| Some(it.name)).chain([None]);
+        let names = transports().into_iter().map(|it| Some(it.name)).chain([None]);
         let transports: Vec<_> =
             names.zip(self.transports.iter().map(|it| it.snapshot())).collect();
         let (mut cards, retired) =

@@ -12,13 +12,26 @@ const TRIAL_PERIOD: u32 = 64;
 /// The state for one range of sizes. Arrays are indexed by whether the copy is direct.
 #[derive(Clone, Copy, Default)]
 struct Class {
-    /// Nanoseconds a byte in the last run; zero before the first.
-    cost: [f32; 2],
+    /// Nanoseconds a byte in the last two runs.
+    costs: [[Option<f32>; 2]; 2],
     timed: [Run; 2],
     /// The run being handed out.
     started: Run,
     runs: u32,
     by_frames: bool,
+}
+
+impl Class {
+    /// The better of two runs counts, or one interruption would condemn a way until its next trial.
+    fn cost(&self, direct: bool) -> Option<f32> {
+        self.costs[usize::from(direct)].into_iter().flatten().reduce(f32::min)
+    }
+
+    /// Many receives may be under way before the first is timed. They copy directly, which is
+    /// seldom much the slower way.
+    fn favours_frames(&self) -> bool {
+        self.cost(false).zip(self.cost(true)).is_some_and(|(frames, direct)| frames <= direct)
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -56,8 +69,8 @@ impl Chooser {
         if class.started.add(len, 0).is_some() {
             class.runs = class.runs.wrapping_add(1);
             // The first runs pay for cold memory, so they are timed again soon.
-            let trial = class.runs == 4 || class.runs.is_multiple_of(TRIAL_PERIOD);
-            class.by_frames = if trial { direct } else { class.cost[0] <= class.cost[1] };
+            let trial = matches!(class.runs, 1 | 4) || class.runs.is_multiple_of(TRIAL_PERIOD);
+            class.by_frames = if trial { direct } else { class.favours_frames() };
         }
         direct
     }
@@ -67,7 +80,8 @@ impl Chooser {
         let nanos = now.saturating_sub(start.max(std::mem::replace(&mut self.last_finish, now)));
         let class = self.class(len);
         if let Some(run) = class.timed[usize::from(direct)].add(len, nanos) {
-            class.cost[usize::from(direct)] = run.nanos as f32 / run.bytes as f32;
+            let costs = &mut class.costs[usize::from(direct)];
+            *costs = [Some(run.nanos as f32 / run.bytes as f32), costs[0]];
         }
     }
 }
@@ -103,6 +117,24 @@ mod tests {
             direct
         });
         assert!(choices.count() as u32 >= 15 * RUN_TRANSFERS);
+    }
+
+    #[test]
+    fn a_window_of_untimed_transfers_gives_frames_only_their_trials() {
+        let mut chooser = Chooser::default();
+        assert_eq!((0..32).filter(|_| !chooser.choose(RUN_BYTES)).count(), 2);
+    }
+
+    #[test]
+    fn one_interrupted_run_changes_nothing() {
+        let (mut chooser, mut now) = (Chooser::default(), 0);
+        let by_frames = (0..TRIAL_PERIOD).filter(|&run| {
+            let (start, direct) = (now, chooser.choose(RUN_BYTES));
+            now += [100, if run == 10 { 5000 } else { 50 }][usize::from(direct)];
+            chooser.record(RUN_BYTES, direct, start, now);
+            !direct
+        });
+        assert_eq!(by_frames.collect::<Vec<_>>(), [1, 4]);
     }
 
     #[test]

@@ -63,7 +63,7 @@ impl Engine {
     /// Makes an endpoint that waits for its lane. A paired one asks for it by
     /// [`next_dial`](Self::next_dial) when it is first used.
     pub fn add_endpoint(&mut self, role: Role) -> Endpoint {
-        let plan = Plan::new(plait_transport::TRANSPORTS[0], &self.values);
+        let plan = Plan::new(plait_transport::transports()[0], &self.values);
         self.shared.budget.peers += 1;
         let peer = |endpoint, meter| Peer::new(endpoint, role, plan, self.seed, meter);
         self.shared.board.add(&mut self.peers, peer)

@@ -211,7 +211,7 @@ struct NoLane;
 
 impl Lane for NoLane {
     fn attributes(&self) -> &Attributes {
-        plait_transport::TRANSPORTS[0]
+        plait_transport::transports()[0]
     }
 
     unsafe fn send(&mut self, _head: Head, _body: &Body) -> Option<Sent> {

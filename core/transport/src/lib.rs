@@ -51,9 +51,13 @@ pub use verbs::{Gid, GidKind, RdmaAtomics, RdmaPortInfo, rdma_ports, usable_rdma
 #[doc(hidden)]
 pub use {shm::fuzz_shm_records, tcp::fuzz_rail_notes, tcp::fuzz_tcp_frames};
 
+/// How many [`transports`] there are.
+pub const TRANSPORTS: usize = 5;
+
 /// Every transport, fastest first.
-pub const TRANSPORTS: [&Attributes; 5] =
-    [&own::ATTRIBUTES, &shm::ATTRIBUTES, &verbs::RC, &verbs::UD, &tcp::ATTRIBUTES];
+pub fn transports() -> [&'static Attributes; TRANSPORTS] {
+    [&own::ATTRIBUTES, shm::attributes(), &verbs::RC, &verbs::UD, &tcp::ATTRIBUTES]
+}
 
 /// A lane whose frames come back to itself, for a worker of the context with this id.
 pub fn own_lane(context: u64) -> Box<dyn Lane> {

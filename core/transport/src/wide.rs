@@ -8,6 +8,12 @@ pub const LONG_BYTES: usize = 2048;
 /// The lengths at which that can be the better choice everywhere.
 const MOVSB_BYTES: RangeInclusive<usize> = 24 << 10..=64 << 10;
 
+/// Whether the processor is an x86-64 that is not of AMD's design.
+#[inline]
+pub fn is_intel() -> bool {
+    cfg!(target_arch = "x86_64") && !arch::is_amd()
+}
+
 /// Copies with stores that bypass the cache, and fences them. False if we have no such stores.
 ///
 /// # Safety

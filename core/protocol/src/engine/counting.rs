@@ -45,9 +45,9 @@ impl Engine {
         }
     }
 
-    /// A counter of the transport at this place in [`TRANSPORTS`], if transports have it.
+    /// A counter of the transport at this place in [`plait_transport::transports`], if transports have it.
     pub fn count_of_transport(&mut self, source: Source, transport: usize) -> Option<u64> {
-        source.of(&self.folded()[..TRANSPORTS.len()][transport])
+        source.of(&self.folded()[..TRANSPORTS][transport])
     }
 
     /// A counter of an endpoint, if endpoints have it.

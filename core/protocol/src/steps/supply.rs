@@ -19,6 +19,9 @@ const SPLIT_ALIGN: usize = 4096;
 /// first, within these bounds: two cores often differ in speed by a fifth.
 pub const SHARES: usize = 128;
 const SHARE_BOUNDS: (usize, usize) = (48, 80);
+/// A shorter copy is halved. The sender writes many of those between two looks at its lane, so it
+/// would always seem to finish first.
+const SHARED_BYTES: usize = SLICE_BYTES / 2;
 
 /// An announced send.
 pub struct Outbound {
@@ -127,6 +130,7 @@ pub fn on_ready(
         && let Some((span, source)) = unsafe { peer.outlet.expose(span.part(0, len), Exposure::Source) }
     {
         let split = match peer.outlet.lane.attributes().reads_from {
+            None if len < SHARED_BYTES => len / 2 / SPLIT_ALIGN * SPLIT_ALIGN,
             None => len / SHARES * peer.outbox.share / SPLIT_ALIGN * SPLIT_ALIGN,
             Some(reads_from) if len < reads_from => len,
             Some(_) => 0,
@@ -159,7 +163,7 @@ pub fn on_read(shared: &mut Shared, peer: &mut Peer, id: u64, upto: usize) -> Re
         .filter(|it| it.being_read && (it.head.end..=it.tail.end).contains(&upto))
         .ok_or_else(|| violation("it read what it was not offered"))?;
     (transfer.being_read, transfer.tail.start) = (false, upto);
-    if transfer.exposed.is_some() {
+    if transfer.exposed.is_some() && transfer.tail.end >= SHARED_BYTES {
         let share = if transfer.supplying { peer.outbox.share - 1 } else { peer.outbox.share + 1 };
         peer.outbox.share = share.clamp(SHARE_BOUNDS.0, SHARE_BOUNDS.1);
     }

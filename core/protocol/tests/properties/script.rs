@@ -5,7 +5,7 @@ use plait_base::{Result, error};
 use plait_protocol::wire::{Control, Packet};
 use plait_protocol::{Config, Endpoint, Engine, Registry, RemoteKey, Role};
 use plait_transport::{Attributes, Body, Bytes, Direct, Direction, Frame, Head, Lane};
-use plait_transport::{Loans, Neighbour, Remote, Sent, Span, TRANSPORTS};
+use plait_transport::{Loans, Neighbour, Remote, Sent, Span, transports};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem;
@@ -92,7 +92,7 @@ struct ScriptLane {
 
 impl Lane for ScriptLane {
     fn attributes(&self) -> &Attributes {
-        TRANSPORTS[0]
+        transports()[0]
     }
 
     unsafe fn send(&mut self, head: Head, body: &Body) -> Option<Sent> {

@@ -4,7 +4,7 @@ use crate::seeds::Rng;
 use crate::{coverage, gpu};
 use plait_base::clock::Nanos;
 use plait_protocol::wire::Flow;
-use plait_transport::{Attributes, Direction, Head, MemoryType, Remote, Span, TRANSPORTS, Ticket};
+use plait_transport::{Attributes, Direction, Head, MemoryType, Remote, Span, Ticket, transports};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
@@ -32,7 +32,9 @@ pub struct Model {
 
 impl Model {
     pub fn new(rng: &mut Rng) -> Self {
-        let mut attributes = rng.pick(&TRANSPORTS).clone();
+        let mut attributes = rng.pick(&transports()).clone();
+        // A seed must mean the same on every processor.
+        attributes.bandwidth = rng.pick(&[1e9, 4e9, 12e9]);
         attributes.max_frame = rng.pick(&[1 << 10, 4 << 10, 32 << 10, 1 << 20]);
         attributes.direct_copy = !rng.one_in(6);
         attributes.reads_from = rng.pick(&[None, None, Some(0), Some(20 << 10)]);

@@ -62,6 +62,11 @@ impl Copier {
         }
     }
 
+    /// Whether long bodies go past the cache at present.
+    pub fn streams(&self) -> bool {
+        self.streams
+    }
+
     /// Whether to stream the next copy, and whether to time it.
     fn choose(&mut self, place: u16) -> (bool, bool) {
         // A lane that sleeps between its messages gets the same chunk again.

@@ -1,5 +1,7 @@
 //! The lane over a pair of rings.
 
+use super::Parts;
+use super::claim::{Claim, STEP_BYTES};
 use super::copier::Copier;
 use super::direct::Gates;
 use super::doorbell::Doorbell;
@@ -8,9 +10,8 @@ use super::record::{self, BODY_AT, INLINE_BYTES};
 use super::ring::{Reader, Sleeper, Writer};
 use super::segment::RingMemory;
 use super::talk::Talk;
-use super::{ATTRIBUTES, Parts};
-use crate::{Attributes, Body, Direct, Frame, Head, Lane, Loans, Neighbour, Sent};
-use plait_base::cache::prefetch;
+use crate::{Attributes, Body, Direct, Frame, Head, Lane, Loans, Neighbour, Sent, wide};
+use plait_base::cache::{prefetch, prefetch_for_write};
 use plait_base::os::{Lineage, Mapping};
 use plait_base::{Error, Result, error};
 use std::cell::RefCell;
@@ -31,6 +32,8 @@ const LINGER_POLLS: u64 = 40;
 const BRIEF_POLLS: u64 = 2;
 /// The estimated time of a pause between two looks.
 const PAUSE_NS: u64 = 25;
+/// The most that one poll claims of the next chunks, which takes some 0.3 us.
+const CLAIM_BYTES: usize = 4096;
 
 pub struct ShmLane {
     writer: Writer<RingMemory>,
@@ -52,6 +55,7 @@ pub struct ShmLane {
     pool: Rc<RefCell<Pool>>,
     account: u32,
     copier: Copier,
+    claim: Claim,
     sleeper: Sleeper,
     both_enlisted: bool,
     doorbell: Rc<Doorbell>,
@@ -104,6 +108,7 @@ impl ShmLane {
             pool,
             account,
             copier: Copier::default(),
+            claim: Claim::default(),
             sleeper: Sleeper::new(),
             both_enlisted,
             gates: Gates::new(segment, doorbell.clone(), peer_pid),
@@ -136,6 +141,9 @@ impl ShmLane {
         } else {
             0
         };
+        if most > 0 && self.claim.is_due() {
+            self.claim_ahead();
+        }
         let mut polls = 0;
         while polls < most && !self.reader.has_record() {
             polls += 1;
@@ -143,6 +151,22 @@ impl ShmLane {
             std::hint::spin_loop();
         }
         polls * PAUSE_NS
+    }
+
+    #[inline(never)]
+    fn claim_ahead(&mut self) {
+        let pool = self.pool.borrow();
+        for _ in 0..CLAIM_BYTES / STEP_BYTES {
+            if !self.claim.is_due() || self.reader.has_record() {
+                return;
+            }
+            let step = self.claim.step();
+            if let Some(addr) = pool.upcoming(self.account, self.claim.wanted(), step.start) {
+                (0..step.len())
+                    .step_by(64)
+                    .for_each(|at| prefetch_for_write(addr.wrapping_add(at)));
+            }
+        }
     }
 
     /// Notes that records were read. If we sent one before them, we will likely answer these with
@@ -193,6 +217,10 @@ impl ShmLane {
             Lease::Place(place, addr) => {
                 // SAFETY: the place is ours and has room.
                 unsafe { self.copier.copy(body, place, addr, len) };
+                // Only there was a gain measured. A streamed copy would evict the lines again.
+                if wide::is_intel() && !self.copier.streams() {
+                    self.claim.sent(len);
+                }
                 Some(self.publish(first, 1, head, len, Some(place)))
             }
             Lease::Wait => None,
@@ -259,7 +287,7 @@ impl ShmLane {
 
 impl Lane for ShmLane {
     fn attributes(&self) -> &Attributes {
-        &ATTRIBUTES
+        super::attributes()
     }
 
     unsafe fn send(&mut self, head: Head, body: &Body) -> Option<Sent> {

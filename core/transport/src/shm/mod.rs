@@ -1,6 +1,7 @@
 //! The `shm` transport: rings and chunks in memory that two processes of one host share.
 
 mod allocation;
+mod claim;
 mod copier;
 mod direct;
 mod doorbell;
@@ -28,7 +29,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub const ATTRIBUTES: Attributes = Attributes {
+const ATTRIBUTES: Attributes = Attributes {
     name: "shm",
     domain: DomainAttributes::host("cross-memory", true),
     crosses_hosts: false,
@@ -44,6 +45,14 @@ pub const ATTRIBUTES: Attributes = Attributes {
     bandwidth: 12e9,
     direct_overhead_ns: 1500,
 };
+
+/// On a Xeon every line that the peer has touched comes slowly, however near the two cores are. So
+/// direct copies pay from 64 KiB, where chunks are the faster way on an EPYC.
+const ON_INTEL: Attributes = Attributes { bandwidth: 10e9, ..ATTRIBUTES };
+
+pub fn attributes() -> &'static Attributes {
+    if crate::wide::is_intel() { &ON_INTEL } else { &ATTRIBUTES }
+}
 
 /// What a handshake gathers for a lane.
 pub struct Parts {

@@ -158,6 +158,17 @@ impl Pool {
         Lease::Place(place, self.memory.mapping.base().as_ptr().wrapping_add(offset_of(place)))
     }
 
+    /// Where byte `offset` of the lane's next `len` will lie, if no chunk is taken or comes back
+    /// before then.
+    pub fn upcoming(&self, account: u32, len: usize, offset: usize) -> Option<*const u8> {
+        let mine = &self.accounts[account];
+        let last = mine.leases.back().filter(|_| mine.filled + len.min(CHUNK_BYTES) <= CHUNK_BYTES);
+        let at = last.map_or(0, |_| mine.filled) + offset;
+        let mut chunks = last.map(|last| &last.1).into_iter().chain(self.free.iter().rev());
+        let start = SKEW + usize::from(*chunks.nth(at / CHUNK_BYTES)?) * CHUNK_BYTES;
+        Some(self.memory.mapping.base().as_ptr().wrapping_add(start + at % CHUNK_BYTES))
+    }
+
     fn add_chunk(&mut self, account: u32, consumed: impl FnOnce() -> u64) -> Result<(), Lease> {
         if self.free.len() <= CHUNKS / 2 && clock::coarse() >= self.next_recall {
             // Idle lanes may hold chunks that their readers have long been done with.

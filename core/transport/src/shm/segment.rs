@@ -78,13 +78,7 @@ impl RingMemory {
     /// Begins to take a slot's line from the reader's cache, so that a later write need not wait.
     #[inline]
     pub fn prefetch_for_write(&self, slot: usize) {
-        let line = self.slot(slot);
-        // SAFETY: a prefetch changes no memory and cannot fault.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        }
-        _ = line;
+        plait_base::cache::prefetch_for_write(self.slot(slot));
     }
 
     /// The word that guards the reader's own memory against direct copies by the writer.
