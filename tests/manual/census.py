@@ -36,6 +36,8 @@ README_USES = re.compile(r"(target/release/)?plait ")
 
 
 def suite_of(block: Block) -> str | None:
+    if block.page == "docs/performance.md" and " HOST " in block.text:
+        return "rdma-full"
     for pages, languages, suite in SUITES:
         if fnmatch(block.page, pages) and block.language in languages.split():
             return suite

@@ -16,10 +16,11 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 sys.dont_write_bytecode = True
-sys.path.insert(0, str(HERE.parent / "ucp"))
+sys.path[:0] = str(HERE.parent / "ucp"), str(HERE.parent / "manual")
 
 import harness  # noqa: E402
 from harness import BUILT, CARRIED, PORTS, Failure, Words, expect, started  # noqa: E402
+from pages import blocks  # noqa: E402
 
 PLAIT = harness.TARGET / "debug/plait"
 ON_PLAIT: Words = [PLAIT, "run", "--report", "--"]
@@ -131,6 +132,35 @@ def ring(transport: str, **env: str) -> None:
         prove(output, transport, [CLIENT, SERVER] * 2)
 
 
+def sample(page: str) -> list[str]:
+    """The commands of the page's one block for an adapter."""
+    [block] = (it for it in blocks(page) if it.language == "sh" and "mlx5_0:1" in it.text)
+    return block.commands()
+
+
+def typed(port: str, *commands: str) -> Words:
+    """A shell that runs them with this port for the adapter's."""
+    script = "\n".join(commands).replace("mlx5_0:1", port).replace(" HOST ", " 127.0.0.1 ")
+    return ["/bin/bash", "-ec", f"PATH={PLAIT.parent}:/usr/bin\n{script}"]
+
+
+def first_steps() -> None:
+    with receiving(1, SERVER):
+        text = run(typed(SERVER, *sample("docs/rdma.md")))
+    expect(bool(re.search(r"ok +rc ", text)), "the doctor did not pass rc", text)
+
+
+def two_hosts() -> None:
+    setting, *commands = sample("docs/performance.md")
+    # UCX would take the link-local address, by which the guest's devices do not reach each other.
+    setting += " UCX_IB_GID_INDEX=1"
+    for serve, measure in zip(commands[::2], commands[1::2], strict=True):
+        with started(typed(SERVER, setting, serve), {}) as server, receiving(4, CLIENT, SERVER):
+            server.await_port(13337)
+            run(typed(CLIENT, setting, f"{measure} -n 4 -w 1"))
+            server.finish()
+
+
 # Open MPI then takes UCP only if the context lists such a resource.
 CHOOSY = {"OMPI_MCA_opal_common_ucx_tls": "rc_verbs", "OMPI_MCA_opal_common_ucx_devices": "rxe*"}
 
@@ -149,6 +179,8 @@ CASES: dict[str, Callable[[], None]] = {
     "perftest ucp_am_lat": partial(perftest, "ucp_am_lat", 8, 200),
     "mpi ring [rc]": partial(ring, "rc", **CHOOSY),
     "mpi ring [ud]": partial(ring, "ud"),
+    "manual: first steps": first_steps,
+    "manual: two hosts": two_hosts,
 }
 
 
