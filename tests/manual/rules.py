@@ -38,7 +38,7 @@ FOUR_RANKS = r"(?s)(rank \d of 4: the sums are 6 and 2.*){4}"
 RULES = [
     Rule(r"plait info$", r"Transport shm \(enabled\)"),
     # With no RDMA device, these show only that they are understood, and fail as they should.
-    # tests/rdma/programs.py runs them on Soft-RoCE.
+    # tests/rdma/programs.py runs those of docs/rdma.md on Soft-RoCE.
     Rule(r"plait perf .*mlx5_0", "RDMA", status=1),
     Rule(r"^export PLAIT_TRANSPORTS=rc .*mlx5_0"),
     Rule(r"plait doctor$", r"BROKEN +rc ", status=1, page="docs/rdma.md"),

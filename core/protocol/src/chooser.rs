@@ -104,19 +104,14 @@ mod tests {
     #[test]
     fn a_way_whose_first_run_was_cold_is_timed_again_soon() {
         let (mut chooser, mut now) = (Chooser::default(), 0);
-        // Frames seem the slower way just when the trial is due, and the faster one afterwards.
-        let choices = (0..20 * RUN_TRANSFERS).filter(|nth| {
-            let (start, direct) = (now, chooser.choose(1 << 20));
-            now += match (nth / RUN_TRANSFERS, direct) {
-                (0, _) => 100,
-                (2, false) => 110,
-                (_, false) => 90,
-                (_, true) => 50,
-            };
-            chooser.record(1 << 20, direct, start, now);
+        let direct_runs = (0..20).filter(|&run| {
+            let (start, direct) = (now, chooser.choose(RUN_BYTES));
+            now += [if run == 1 { 200 } else { 40 }, 50][usize::from(direct)];
+            chooser.record(RUN_BYTES, direct, start, now);
             direct
         });
-        assert!(choices.count() as u32 >= 15 * RUN_TRANSFERS);
+        // Run 5 is chosen before the trial in run 4 has been timed.
+        assert_eq!(direct_runs.collect::<Vec<_>>(), [0, 2, 3, 5]);
     }
 
     #[test]

@@ -45,7 +45,7 @@ impl Engine {
         }
     }
 
-    /// A counter of the transport at this place in [`plait_transport::transports`], if transports have it.
+    /// A counter of the transport at this place in [`plait_transport::transports`], if it has it.
     pub fn count_of_transport(&mut self, source: Source, transport: usize) -> Option<u64> {
         source.of(&self.folded()[..TRANSPORTS][transport])
     }

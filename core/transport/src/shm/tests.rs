@@ -256,3 +256,21 @@ fn the_probe_knows_a_stranger() {
         assert!(probe(pid, addr, expected).unwrap_err().to_string().contains("PID namespace"));
     }
 }
+
+#[test]
+fn a_pool_foretells_where_the_next_bodies_lie() {
+    let mut pool = Pool::new(Arc::new(PoolMemory::create().unwrap()));
+    let account = pool.open_account(segment::Segment::create().unwrap().0.outbound);
+    for len in [2048, 20_000, 20_000, PLACE_BYTES, 2 * CHUNK_BYTES, 3000] {
+        let pieces = (0..len).step_by(CHUNK_BYTES);
+        let foretold: Vec<_> = pieces.clone().map(|at| pool.upcoming(account, len, at)).collect();
+        for (at, foretold) in pieces.zip(foretold) {
+            let lease = pool.lease(account, (len - at).min(CHUNK_BYTES), 1, || 0);
+            assert!(
+                matches!(lease, pool::Lease::Place(_, addr) if foretold == Some(addr)),
+                "{len}"
+            );
+        }
+    }
+    assert_eq!(pool.upcoming(account, CHUNK_BYTES, CHUNKS * CHUNK_BYTES), None);
+}
