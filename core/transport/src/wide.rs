@@ -32,11 +32,27 @@ pub unsafe fn stream(bytes: Bytes, to: *mut u8) -> bool {
 /// As for [`Bytes::copy_to`].
 #[inline]
 pub unsafe fn copy(bytes: Bytes, to: *mut u8) -> bool {
-    let distance = to.addr().wrapping_sub(bytes.addr.addr()) % 4096;
+    let distance = distance(bytes, to);
     let suits_movsb =
         MOVSB_BYTES.contains(&bytes.len) && distance > 0 && distance.is_multiple_of(64);
     // SAFETY: the caller vouches for both sides.
     arch::is_amd() && !suits_movsb && unsafe { arch::copy::<false>(bytes, to) }
+}
+
+/// Copies only where `rep movsb` is at its worst, twenty times slower on an EPYC 7003.
+///
+/// # Safety
+/// As for [`Bytes::copy_to`].
+#[inline]
+pub unsafe fn dodge(bytes: Bytes, to: *mut u8) -> bool {
+    // SAFETY: the caller vouches for both sides.
+    bytes.len >= LONG_BYTES && (1..32).contains(&distance(bytes, to)) && unsafe { copy(bytes, to) }
+}
+
+/// How far the place is past the source, within a page.
+#[inline]
+fn distance(bytes: Bytes, to: *mut u8) -> usize {
+    to.addr().wrapping_sub(bytes.addr.addr()) % 4096
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -15,8 +15,9 @@ const STREAMED_BYTES: usize = 4096;
 const PERIOD: u32 = 1024;
 /// How many copies of the present way a trial times.
 const SAMPLES: u32 = 3;
-/// Streaming also costs the reader, which we cannot time, so it must win by this factor.
-const MARGIN: f32 = 1.3;
+/// The nanoseconds a byte by which streaming must win. The reader then loads from memory, which we
+/// cannot time, and the stores seem done long before they are there.
+const MARGIN: f32 = 0.1;
 
 /// The cost of a way depends on how the chunk was written the time before. So a trial writes one
 /// chunk the other way twice, and times only the second.
@@ -84,7 +85,7 @@ impl Copier {
             Trial::Primed(primed) if primed == chunk => Trial::TimingOther,
             Trial::TimingOther if is_new => Trial::TimingPresent(1),
             Trial::TimingPresent(SAMPLES) => {
-                self.streams = self.best[1] * MARGIN < self.best[0];
+                self.streams = self.best[1] + MARGIN < self.best[0];
                 Trial::Over
             }
             Trial::TimingPresent(count) => Trial::TimingPresent(count + 1),
@@ -109,7 +110,7 @@ unsafe fn copy(body: &Body, to: *mut u8, len: usize, streamed: bool) {
     // SAFETY: the two runs add up to at most `len` bytes.
     unsafe {
         for (run, to) in [(prefix, to), (data, to.add(prefix.len))] {
-            if run.len > 0 && !(streamed && wide::stream(run, to)) {
+            if run.len > 0 && !(streamed && wide::stream(run, to) || wide::dodge(run, to)) {
                 // The C library's copy claims whole lines without reading them; ours would not.
                 ptr::copy_nonoverlapping(run.addr, to, run.len);
             }
@@ -123,14 +124,14 @@ mod tests {
     use crate::{Bytes, Span};
 
     /// The share of streamed copies in 20 periods, four to a chunk. A cached copy costs `cached`
-    /// after another, and a middling amount after a streamed one.
+    /// after another, and a middling amount after a streamed one. The costs are an EPYC 7003's.
     fn streamed_share(copier: &mut Copier, was_streamed: &mut [bool; 256], cached: f32) -> f32 {
         let streamed = (0..20 * PERIOD as usize).filter(|turn| {
             let (streamed, timed) = copier.choose((turn % 256 * 16) as u16);
             let after_streamed = std::mem::replace(&mut was_streamed[turn % 256], streamed);
             if timed {
-                let cached = if after_streamed { 1.5 } else { cached };
-                copier.record(streamed, if streamed { 1.0 } else { cached });
+                let cached = if after_streamed { 0.1 } else { cached };
+                copier.record(streamed, if streamed { 0.022 } else { cached });
             }
             streamed
         });
@@ -140,9 +141,26 @@ mod tests {
     #[test]
     fn it_follows_the_way_that_is_faster_when_kept_to() {
         let (mut copier, mut was_streamed) = (Copier::default(), [false; 256]);
-        assert!(streamed_share(&mut copier, &mut was_streamed, 3.0) > 0.9);
-        assert!(streamed_share(&mut copier, &mut was_streamed, 0.7) < 0.1);
-        assert!(streamed_share(&mut copier, &mut was_streamed, 3.0) > 0.9);
+        // Between near cores the streamed stores seem the quicker, and the message is the slower.
+        let (far, near) = (0.25, 0.085);
+        assert!(streamed_share(&mut copier, &mut was_streamed, far) > 0.9);
+        assert!(streamed_share(&mut copier, &mut was_streamed, near) < 0.1);
+        assert!(streamed_share(&mut copier, &mut was_streamed, far) > 0.9);
+    }
+
+    #[test]
+    fn a_cached_copy_is_exact_to_every_place_just_past_its_source() {
+        let len = wide::LONG_BYTES + 77;
+        for distance in 8192..8192 + 70 {
+            let mut room: Vec<u8> = (0..len).map(|at| (at % 251) as u8 + 1).collect();
+            room.resize(distance + len + 1, 0);
+            let from = room.as_mut_ptr();
+            let body = Body { prefix: Bytes::of(&[]), data: Span::host(from, len) };
+            // SAFETY: the room holds both the body and its copy, apart.
+            unsafe { copy(&body, from.add(distance), len, false) };
+            assert_eq!(room[distance..][..len], room[..len]);
+            assert_eq!([room[distance - 1], room[distance + len]], [0, 0]);
+        }
     }
 
     #[test]
