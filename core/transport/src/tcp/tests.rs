@@ -72,6 +72,26 @@ fn a_large_body_is_offered_once_and_placed_if_asked() {
 }
 
 #[test]
+fn a_lane_that_rests_between_reads_never_parks_on_input() {
+    let (mut lane, mut socket) = lane_and_socket(None);
+    socket.set_nodelay(true).unwrap();
+    lane.places = true;
+    let bytes = framed(1, MAX_BODY);
+    let (most, last) = bytes.split_at(bytes.len() - 1);
+    for piece in most.chunks(8 << 10) {
+        socket.write_all(piece).unwrap();
+        eventually(|| (!lane.lane.park(false)).then_some(()));
+        // The second look comes within the rest that the first began.
+        let mut look =
+            || [lane.try_recv(), lane.try_recv()] == [Ok(None), Ok(None)] && lane.lane.park(false);
+        eventually(|| look().then_some(()));
+    }
+    socket.write_all(last).unwrap();
+    assert!(lane.recv().unwrap() == (Head(1, !1), pattern(1, MAX_BODY)));
+    assert_eq!(lane.placed, 1);
+}
+
+#[test]
 fn an_overlong_frame_or_a_cut_one_fails_the_lane() {
     for (len, kind) in [(MAX_BODY, ErrorKind::PeerLost), (MAX_BODY + 1, ErrorKind::Protocol)] {
         let (mut lane, mut socket) = lane_and_socket(None);
