@@ -73,19 +73,24 @@ fn a_large_body_is_offered_once_and_placed_if_asked() {
 
 #[test]
 fn a_lane_that_rests_between_reads_never_parks_on_input() {
-    let (mut lane, mut socket) = lane_and_socket(None);
+    let [ours, mut socket] = tcp_streams();
+    let (spy, mut lane) = (ours.try_clone().unwrap(), End::tcp(ours, None));
+    spy.set_nonblocking(true).unwrap();
     socket.set_nodelay(true).unwrap();
     lane.places = true;
+    let has_input = || spy.peek(&mut [0]).is_ok();
     let bytes = framed(1, MAX_BODY);
     let (most, last) = bytes.split_at(bytes.len() - 1);
-    for piece in most.chunks(8 << 10) {
+    for piece in most.chunks(512) {
+        // Many of these come within the rest that the last read began.
         socket.write_all(piece).unwrap();
-        eventually(|| (!lane.lane.park(false)).then_some(()));
-        // The second look comes within the rest that the first began.
-        let mut look =
-            || [lane.try_recv(), lane.try_recv()] == [Ok(None), Ok(None)] && lane.lane.park(false);
-        eventually(|| look().then_some(()));
+        eventually(|| has_input().then_some(()));
+        assert!(!lane.lane.park(false));
+        while has_input() {
+            assert_eq!(lane.try_recv(), Ok(None));
+        }
     }
+    lane.lane.release();
     socket.write_all(last).unwrap();
     assert!(lane.recv().unwrap() == (Head(1, !1), pattern(1, MAX_BODY)));
     assert_eq!(lane.placed, 1);
