@@ -120,6 +120,8 @@ fn a_mapping_goes_with_the_last_endpoint_that_used_it() {
         let close = |it: &Party| it.start(Buf::default(), Data::NONE, |it, peer, _| it.close(peer));
         let closes = [a, b].map(|party| (party, close(party)));
         closes.into_iter().for_each(|(party, close)| _ = party.succeeds(close));
+        // Over shm a close completes before the peer has answered it, and the endpoint ends after.
+        until(|| b.count("endpoints_closed") == 2 - left as u64);
         assert_opens(b, 2, left);
     }
     first.carries(from, to);
