@@ -152,12 +152,14 @@ def first_steps() -> None:
 
 def two_hosts() -> None:
     setting, *commands = sample("docs/performance.md")
-    # UCX would take the link-local address, by which the guest's devices do not reach each other.
-    setting += " UCX_IB_GID_INDEX=1"
     for serve, measure in zip(commands[::2], commands[1::2], strict=True):
-        with started(typed(SERVER, setting, serve), {}) as server, receiving(4, CLIENT, SERVER):
+        # Debian's UCX times out in its wire-up on Soft-RoCE, so the pair without plait takes TCP.
+        on_rdma = serve.startswith("plait")
+        chosen = setting if on_rdma else "export UCX_TLS=tcp UCX_NET_DEVICES=lo"
+        ports = [CLIENT, SERVER] if on_rdma else []
+        with started(typed(SERVER, chosen, serve), {}) as server, receiving(4, *ports):
             server.await_port(13337)
-            run(typed(CLIENT, setting, f"{measure} -n 4 -w 1"))
+            run(typed(CLIENT, chosen, f"{measure} -n 4 -w 1"))
             server.finish()
 
 
