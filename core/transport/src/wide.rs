@@ -1,12 +1,15 @@
 //! Long copies by vector instructions, where they beat the C library's.
 
 use crate::Bytes;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 /// From this length the C library uses `rep movsb`.
 pub const LONG_BYTES: usize = 2048;
 /// The lengths at which that can be the better choice everywhere.
 const MOVSB_BYTES: RangeInclusive<usize> = 24 << 10..=64 << 10;
+/// AMD processors run it at least five times slower when the target lies just this far past the
+/// source within a page, as it does for neighbours on the heap.
+pub const SLOW_DISTANCES: Range<usize> = 1..32;
 
 /// Whether the processor is an x86-64 that is not of AMD's design.
 #[inline]
@@ -46,7 +49,9 @@ pub unsafe fn copy(bytes: Bytes, to: *mut u8) -> bool {
 #[inline]
 pub unsafe fn dodge(bytes: Bytes, to: *mut u8) -> bool {
     // SAFETY: the caller vouches for both sides.
-    bytes.len >= LONG_BYTES && (1..32).contains(&distance(bytes, to)) && unsafe { copy(bytes, to) }
+    bytes.len >= LONG_BYTES
+        && SLOW_DISTANCES.contains(&distance(bytes, to))
+        && unsafe { copy(bytes, to) }
 }
 
 /// How far the place is past the source, within a page.

@@ -2,11 +2,11 @@
 
 use super::doorbell::Doorbell;
 use super::segment::Segment;
+use crate::wide::SLOW_DISTANCES;
 use crate::{Direct, Direction, Exposure, Loans, Remote, Sent, Span};
 use plait_base::{Error, Result, error};
 use std::cell::Cell;
 use std::io;
-use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
@@ -145,10 +145,8 @@ pub fn probe(pid: i32, addr: u64, expected: [u8; 16]) -> Result<()> {
 const SHARE_PIDS: &str = "direct copies need both processes in one PID namespace";
 
 const PAGE_BYTES: usize = 4096;
-/// The kernel copies with `rep movsb`. AMD processors run that five times slower when the target
-/// lies just this far past the source within a page, as it does for neighbours on the heap.
-const SLOW_DISTANCES: Range<usize> = 1..32;
-/// Such a copy takes a detour, in pieces that stay in the cache.
+/// The kernel copies with `rep movsb`. So a copy at one of the [`SLOW_DISTANCES`] takes a detour, in
+/// pieces that stay in the cache.
 const DETOUR_BYTES: usize = 128 << 10;
 
 thread_local! {
