@@ -52,6 +52,25 @@ fn tens_of_mebibytes_arrive() {
 }
 
 #[test]
+fn tens_of_mebibytes_stay_within_a_shorter_buffer() {
+    for_pairs(
+        |way| way.direct_copy == "off",
+        &[],
+        |p, _, _| {
+            let (data, len) = (noise(17 * MIB, 0), 16 * MIB + 77);
+            let mut room = vec![0; len + 4];
+            // SAFETY: the room outlives the receive, and is left alone until that is over.
+            let middle = unsafe { Buffer::from_raw_mut(room.as_mut_ptr().add(3), len) };
+            let (send, receive) = (p.send(1, data), p.b().tag_recv(1, middle));
+            p.fails(receive, ErrorKind::Truncated);
+            p.succeeds(send);
+            assert_same(&room[3..][..len], &data[..len]);
+            assert_eq!([room[2], room[3 + len]], [0, 0]);
+        },
+    );
+}
+
+#[test]
 fn large_messages_cross() {
     everywhere(|p, ab, ba| {
         let len = capped(5 * MIB + 1);

@@ -17,6 +17,9 @@ use plait_base::{Result, error, span};
 use plait_transport::{Direction, Exposure, Frame, Remote, Span, Ticket};
 use std::ops::Range;
 
+/// A message this long, with its source, fills the 32 MiB of cache that near cores of an EPYC share.
+const UNCACHED_BYTES: usize = 16 << 20;
+
 /// An announced message that a receive has matched.
 pub struct Transfer {
     pub slot: Slot,
@@ -231,11 +234,17 @@ pub unsafe fn on_data(
     let transfer = moving(peer, id)?;
     transfer.part_for(offset, frame.body.len)?.start += frame.body.len;
     transfer.has_had_frames = true;
-    if frame.is_whole() {
-        // SAFETY: the caller vouches for the body.
-        unsafe { shared.requests[transfer.slot].fill(offset, frame.body) };
-    } else {
-        shared.requests[transfer.slot].buffer.placed(frame.body.len);
+    let request = &mut shared.requests[transfer.slot];
+    let is_long = |span: &Span| {
+        span.len.min(request.len) >= UNCACHED_BYTES && offset + frame.body.len <= span.len
+    };
+    // SAFETY: the caller vouches for the body, and a receive's buffer is writable.
+    unsafe {
+        match request.buffer.span().filter(is_long) {
+            _ if !frame.is_whole() => request.buffer.placed(frame.body.len),
+            Some(span) => frame.body.copy_past_cache(span.addr.add(offset)),
+            None => request.fill(offset, frame.body),
+        }
     }
     finish_if_whole(shared, peer, id);
     Ok(())
