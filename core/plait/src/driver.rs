@@ -16,6 +16,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 /// A worker that polls lanes looks for the wake-ups of the others after this much effort. A look
 /// is a system call.
 const LOOK_PERIOD_NS: u64 = 40_000;
+/// The same while every endpoint is polled, when a look can tell only of an end or a new rail. It
+/// saves a stream 2 to 4%.
+const RARE_LOOK_PERIOD_NS: u64 = 400_000;
 /// A wait reads the clock after this much effort, so that a quick answer is not kept waiting.
 const CHECK_PERIOD_NS: u64 = 1_500;
 /// Polls that find nothing read it this often.
@@ -182,6 +185,12 @@ impl Driver {
         due
     }
 
+    /// Whether polling may keep the peer from its core.
+    #[inline]
+    pub fn shares_core(&self) -> bool {
+        self.spin.shares_core
+    }
+
     /// Makes the next progress take the port's wake-ups.
     pub fn look_soon(&mut self) {
         self.looked.1 = 0;
@@ -220,7 +229,11 @@ impl Driver {
 
     #[inline(always)]
     fn bare_round(&mut self, waiting: bool) -> bool {
-        if self.engine.effort().is_none_or(|effort| effort - self.looked.0 >= LOOK_PERIOD_NS) {
+        let is_due = |effort: u64| match effort - self.looked.0 {
+            ..LOOK_PERIOD_NS => false,
+            since => self.engine.has_parked() || since >= RARE_LOOK_PERIOD_NS,
+        };
+        if self.engine.effort().is_none_or(is_due) {
             self.look(Some(0));
         }
         if self.port.has_queues() {

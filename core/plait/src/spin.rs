@@ -17,7 +17,7 @@ pub(crate) struct Spin {
     /// How long to poll: less while polling has been in vain.
     patience: Nanos,
     /// The last yield ran another thread, which may be the peer.
-    shares_core: bool,
+    pub shares_core: bool,
     yield_from: Nanos,
 }
 

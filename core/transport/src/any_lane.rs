@@ -3,7 +3,7 @@
 
 use crate::shm::{ShmLane, ShortRoom};
 use crate::verbs::{InlineRoom, RcLane};
-use crate::{Body, Frame, Head, Lane, Sent, WHOLE_FRAME};
+use crate::{Body, Bytes, Frame, Head, Lane, Sent, Span, WHOLE_FRAME};
 use plait_base::Result;
 use std::ops::{Deref, DerefMut};
 
@@ -78,11 +78,32 @@ impl AnyLane {
     }
 
     /// Notes that a frame has come. If we sent one before it, we will likely answer this one too.
+    /// A caller that `claims_later` calls [`claim_answer`](Self::claim_answer) when the program sees it.
     #[inline(always)]
-    pub fn expect_answer(&mut self) {
+    pub fn expect_answer(&mut self, claims_later: bool) {
         if let Kind::Shm(lane) = &mut self.0 {
-            lane.expect_answer();
+            lane.expect_answer(claims_later);
         }
+    }
+
+    /// Readies the lane for an [expected answer](Self::expect_answer), which is about to be sent.
+    #[inline(always)]
+    pub fn claim_answer(&mut self) {
+        if let Kind::Shm(lane) = &mut self.0 {
+            lane.claim_answer();
+        }
+    }
+
+    /// Takes the next frame if it has just this head and a short body that fills `room`, and the lane
+    /// can tell that without taking it. Returns the body, which is then copied.
+    ///
+    /// # Safety
+    /// The room must be writable.
+    #[inline(always)]
+    pub unsafe fn take_short(&mut self, head: Head, room: Span) -> Option<Bytes> {
+        let Kind::Shm(lane) = &mut self.0 else { return None };
+        // SAFETY: the caller vouches for the room.
+        unsafe { lane.take_short(head, room) }
     }
 
     /// [`Lane::release`].

@@ -46,7 +46,8 @@ impl Job {
         Ok(Self { areas, width: plan.width, next_step: 0, custom: collective.custom().cloned() })
     }
 
-    /// Takes steps until one would wait. Returns whether it has finished.
+    /// Takes steps until one would wait, or a little longer if it `is_awaited`. Returns whether it has
+    /// finished.
     ///
     /// # Safety
     /// The plan must be its own. No other job may use the links or the scratch until it is over.
@@ -58,6 +59,7 @@ impl Job {
         links: &mut Links,
         scratch: &mut Scratch,
         reducer: &Reducer,
+        is_awaited: bool,
     ) -> Result<bool, Trouble> {
         links.check_notice(sequence + 1)?;
         if self.areas[Area::Scratch as usize].is_null() {
@@ -70,8 +72,19 @@ impl Job {
             // links are dropped. The schedule keeps steps and transfers out of each other's way.
             unsafe {
                 match *step {
-                    Step::Send { to, data } => links.send(plan, to, self.buffer(data))?,
-                    Step::Receive { from, room } => links.receive(plan, from, self.buffer(room))?,
+                    Step::Send { to, data } => {
+                        if !links.send_at_once(to, self.locate(data)) {
+                            links.send(plan, to, self.buffer(data))?;
+                        }
+                    }
+                    Step::Receive { from, room } => {
+                        let next = plan.schedule.steps.get(self.next_step + 1);
+                        // A look before our own send would only take the line from its writer.
+                        let waits = is_awaited && matches!(next, Some(Step::Await(_)));
+                        if !(waits && links.receive_at_once(from, self.locate(room))) {
+                            links.receive(plan, from, self.buffer(room))?;
+                        }
+                    }
                     Step::Absorb { from, own, into } => {
                         self.absorb(plan, links, from, own, into)?
                     }

@@ -86,6 +86,33 @@ impl Links {
         self.track(plan, op, Transfer { peer: to, expects: None })
     }
 
+    /// Sends a short message whole, or does nothing. Returns which.
+    ///
+    /// # Safety
+    /// The bytes must be readable.
+    #[inline(always)]
+    pub unsafe fn send_at_once(&mut self, to: usize, (addr, len): (*mut u8, usize)) -> bool {
+        // SAFETY: the caller vouches for the bytes.
+        let is_sent =
+            unsafe { self.worker.engine().try_tag_send(self.endpoints[to], self.tag, addr, len) };
+        self.started += usize::from(is_sent);
+        is_sent
+    }
+
+    /// Receives a short message that is right and comes within a microsecond or so, if nothing else is
+    /// under way. Returns whether it did.
+    ///
+    /// # Safety
+    /// The room must be writable.
+    #[inline(always)]
+    pub unsafe fn receive_at_once(&mut self, from: usize, room: (*mut u8, usize)) -> bool {
+        // SAFETY: the caller vouches for the room.
+        let has_come = self.pending == 0
+            && unsafe { self.worker.try_tag_recv(self.endpoints[from], self.tag, room) };
+        self.started += usize::from(has_come);
+        has_come
+    }
+
     /// It takes the rank's next message whatever that is, so a stray one never goes unnoticed.
     #[inline(always)]
     pub fn receive(&mut self, plan: &Plan, from: usize, room: Buffer) -> Result<(), Trouble> {

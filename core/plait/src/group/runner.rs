@@ -128,7 +128,9 @@ impl Runner {
         let mut events = 0;
         let trouble = loop {
             // SAFETY: likewise, and if it does not finish here it becomes the first in the queue.
-            match unsafe { job.advance(plan, ticket, links, &mut self.scratch, &self.reducer) } {
+            match unsafe {
+                job.advance(plan, ticket, links, &mut self.scratch, &self.reducer, true)
+            } {
                 Ok(true) => {
                     self.finished += 1;
                     return Ok(ticket);
@@ -173,7 +175,7 @@ impl Runner {
         while let Some(Queued { plan, job, .. }) = self.jobs.front_mut() {
             // SAFETY: the plan was queued with the job, and only the first job runs.
             if !unsafe {
-                job.advance(plan, self.finished, links, &mut self.scratch, &self.reducer)
+                job.advance(plan, self.finished, links, &mut self.scratch, &self.reducer, false)
             }? {
                 return Ok(());
             }

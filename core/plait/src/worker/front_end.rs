@@ -1,4 +1,4 @@
-//! What plait's own libucp needs of a worker beyond the public API. None of it is stable.
+//! What plait's own libucp and groups need of a worker beyond the public API. None of it is stable.
 
 use super::{Worker, after};
 use crate::{ActiveMessage, Atomic, Buffer, Endpoint, Op, RemoteKey, Word};
@@ -54,6 +54,23 @@ impl Worker {
     ) -> Option<u64> {
         self.keep_up(false);
         self.driver.engine.try_atomic(to, key, offset, Action::new(atomic, true))
+    }
+
+    /// As [`Engine::try_tag_recv`], but it refuses now and then, so that a caller that does nothing
+    /// else still makes progress. The caller is not a forked child.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub(crate) unsafe fn try_tag_recv(
+        &mut self,
+        from: Endpoint,
+        tag: u64,
+        room: (*mut u8, usize),
+    ) -> bool {
+        let (waiting, driver) = (!self.driver.shares_core(), &mut self.driver);
+        // SAFETY: the caller vouches for the room.
+        !driver.is_due(false) && unsafe { driver.engine.try_tag_recv(from, tag, room, waiting) }
     }
 
     /// As [`flush`](Self::flush), but an endpoint with nothing to flush need not be connected.

@@ -7,7 +7,7 @@ use plait::counters::{Counter, Kind, Scope};
 use plait::{Atomic, Delivery, Endpoint, Filter, Op, RemoteKey, Rights, Worker};
 use std::time::Duration;
 
-fn read(worker: &mut Worker, name: &str, scope: Scope) -> usize {
+pub fn read(worker: &mut Worker, name: &str, scope: Scope) -> usize {
     worker.counter(Counter::named(name).unwrap(), scope).unwrap() as usize
 }
 

@@ -1,6 +1,7 @@
 //! The public API as a program uses it, inside one process and over every transport.
 
 mod active;
+mod at_once;
 mod buffers;
 mod cancel;
 mod counters;

@@ -69,6 +69,22 @@ fn thousands_of_collectives_in_a_row() {
 }
 
 #[test]
+fn short_broadcasts_arrive_in_streams_and_in_turn() {
+    for size in [2, 3] {
+        ranks_with(&[], size, &|group, _| {
+            for round in 0..6000 {
+                let root = if round < 5000 { 0 } else { round % size };
+                let wanted = Vec::from_iter((0..round % 47).map(|at| (round + at) as u8));
+                let mut data =
+                    if group.rank() == root { wanted.clone() } else { vec![0; wanted.len()] };
+                group.run(Collective::broadcast(root), &mut data).unwrap();
+                assert_eq!(data, wanted);
+            }
+        });
+    }
+}
+
+#[test]
 fn nobody_leaves_a_barrier_before_the_last_has_come() {
     for transport in TRANSPORTS {
         let arrivals = AtomicUsize::new(0);

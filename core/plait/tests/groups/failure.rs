@@ -59,6 +59,20 @@ fn a_rank_that_only_sent_succeeds_and_its_receiver_finds_the_disagreement() {
 }
 
 #[test]
+fn a_disagreement_is_found_in_the_middle_of_a_stream() {
+    ranks(2, &|group, gate| {
+        converse(&group);
+        (0..100).for_each(|_| drop(group.run(C::broadcast(0), vec![1]).unwrap()));
+        if group.rank() == 0 {
+            group.run(C::broadcast(0), vec![1.0f32]).unwrap();
+            return gate.pass();
+        }
+        gate.pass();
+        fails(group.run(C::broadcast(0), vec![1]), InvalidInput, "its type is f32, not i32");
+    });
+}
+
+#[test]
 fn a_wrong_root_is_found() {
     ranks(4, &|group, gate| {
         // Rank 2 passes either broadcast on to rank 3.

@@ -5,7 +5,7 @@
 
 use super::Engine;
 use crate::steps::submit::{self, Send};
-use crate::steps::{access, notify, post};
+use crate::steps::{access, eager, ending, notify, post};
 use crate::wire::Flow;
 use crate::{Action, ActiveMessage, Buffer, Delivery, Endpoint, Filter, RemoteKey, RequestId};
 use plait_transport::Span;
@@ -88,6 +88,24 @@ impl Engine {
         let slot = post::start(shared, Filter::masked(tag, mask), room);
         shared.posted.push(&mut shared.requests, slot);
         Some((shared.requests.id(slot), shared.requests.tail(slot)))
+    }
+
+    /// Receives an endpoint's next message, if it has this tag and just `len` bytes, is short and has
+    /// arrived, and nothing is in its way. For a caller that is `waiting`, it may poll for a microsecond.
+    ///
+    /// # Safety
+    /// The `len` bytes at `addr` must be writable.
+    #[inline(always)]
+    pub unsafe fn try_tag_recv(
+        &mut self,
+        from: Endpoint,
+        tag: u64,
+        (addr, len): (*mut u8, usize),
+        waiting: bool,
+    ) -> bool {
+        let Ok(peer) = ending::speaking(&mut self.peers, from) else { return false };
+        // SAFETY: the caller vouches for the bytes.
+        unsafe { eager::take_at_once(&mut self.shared, peer, tag, Span::host(addr, len), waiting) }
     }
 
     /// As [`report_next`](Self::report_next), if that request succeeded with a raw buffer and

@@ -1,6 +1,6 @@
 //! The arrival of tagged and active messages that bring their bytes, in one frame or several.
 
-use super::{demand, notify, post, violation};
+use super::{demand, failure, notify, poll, post, violation};
 use crate::active::Arrival;
 use crate::matching::{Content, Holder};
 use crate::peer::Peer;
@@ -10,7 +10,7 @@ use crate::wire::{ANNOUNCEMENT, Flow, MAX_EAGER, MAX_HEADER, MESSAGE_COST, Packe
 use crate::{Envelope, Message, tally};
 use plait_base::counters::Stat;
 use plait_base::{Error, Result, error};
-use plait_transport::Bytes;
+use plait_transport::{Bytes, Span, WHOLE_FRAME};
 
 /// The message whose frames are still coming.
 pub struct Partial {
@@ -62,8 +62,7 @@ pub unsafe fn on_tag(
         // SAFETY: the caller vouches for the body.
         return unsafe { store(shared, peer, len, tag, body) }.map(|()| false);
     };
-    peer.outlet.meter.add(Stat::EagerTagsExpected, 1);
-    peer.outlet.meter.add(Stat::EagerBytesReceived, len);
+    count_expected(peer, len);
     let request = &mut shared.requests[slot];
     // SAFETY: as above, and a receive's buffer is writable.
     unsafe {
@@ -77,6 +76,51 @@ pub unsafe fn on_tag(
     }
     shared.free(peer, Flow::Tag, cost);
     Ok(shared.posted.is_empty() && peer.inbox.partial.is_none())
+}
+
+/// Takes the peer's next message straight from its lane, with no request, if it has this tag and
+/// fills `room` from one short frame. A caller that is `waiting` has the lane polled for a moment.
+/// Returns false if it takes a receive and progress.
+///
+/// # Safety
+/// The room must be writable.
+#[inline(always)]
+pub unsafe fn take_at_once(
+    shared: &mut Shared,
+    peer: &mut Peer,
+    tag: u64,
+    room: Span,
+    waiting: bool,
+) -> bool {
+    let is_next = shared.messages.none_queued() && shared.posted.is_empty();
+    let is_ready = peer.hot && !peer.is_over() && !peer.lending && !poll::has_work(peer);
+    if !(room.len <= WHOLE_FRAME && is_next && is_ready && shared.messages.keeper.is_none()) {
+        return false;
+    }
+    if waiting {
+        shared.schedule.effort += peer.outlet.lane.linger(true);
+    }
+    let head = Packet::Tag { len: room.len, tag }.head();
+    // SAFETY: the caller vouches for the room.
+    let Some(body) = (unsafe { peer.outlet.lane.take_short(head, room) }) else { return false };
+    let Ok(cost) =
+        admit(peer, Flow::Tag, body.len, body).map_err(|why| failure::fail(shared, peer, why))
+    else {
+        return false;
+    };
+    count_expected(peer, body.len);
+    shared.history.note(tag, peer.endpoint);
+    shared.free(peer, Flow::Tag, cost);
+    peer.last_active = shared.schedule.effort;
+    peer.outlet.lane.release();
+    peer.outlet.lane.expect_answer(false);
+    true
+}
+
+#[inline(always)]
+fn count_expected(peer: &mut Peer, len: usize) {
+    peer.outlet.meter.add(Stat::EagerTagsExpected, 1);
+    peer.outlet.meter.add(Stat::EagerBytesReceived, len);
 }
 
 #[inline(never)]

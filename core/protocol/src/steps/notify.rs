@@ -81,7 +81,10 @@ fn show<'a>(shared: &'a mut Shared, peers: &mut Peers) -> Option<ActiveMessage<'
     if let Some(stored) = arrival.announced.and_then(|it| messages.table.get_mut(it.0)) {
         stored.holder = Holder::Program;
     }
-    let peer = peers.get_mut(arrival.sender.0);
+    let mut peer = peers.get_mut(arrival.sender.0);
+    if let Some(peer) = peer.as_mut().filter(|_| shared.lent == 0) {
+        peer.outlet.lane.claim_answer();
+    }
     shared::free(budget, schedule, peer, Flow::Active, arrival.cost);
     Some(ActiveMessage { arrival, messages, spare })
 }

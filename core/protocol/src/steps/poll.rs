@@ -31,7 +31,8 @@ pub fn progress(shared: &mut Shared, peers: &mut Peers, waiting: bool) -> bool {
         }
         let received = receive::receive(shared, peer);
         if received {
-            peer.outlet.lane.expect_answer();
+            // Only a lane that was polled alone knows how long its frames took.
+            peer.outlet.lane.expect_answer(peer.lending && shared.schedule.hot.len() == 1);
         }
         if push(shared, peer) || received {
             (peer.last_active, moved) = (shared.schedule.effort, true);
@@ -97,8 +98,9 @@ fn release_loans(peer: &mut Peer) {
     }
 }
 
+/// Whether the peer has something to send or to copy, which takes a progress.
 #[inline(always)]
-fn has_work(peer: &Peer) -> bool {
+pub fn has_work(peer: &Peer) -> bool {
     peer.again || peer.outlet.blocked || peer.origin.holds_sends || !peer.outlet.is_idle()
 }
 

@@ -10,7 +10,9 @@ use super::record::{self, BODY_AT, INLINE_BYTES};
 use super::ring::{Reader, Sleeper, Writer};
 use super::segment::RingMemory;
 use super::talk::Talk;
-use crate::{Attributes, Body, Direct, Frame, Head, Lane, Loans, Neighbour, Sent, wide};
+use crate::{
+    Attributes, Body, Bytes, Direct, Frame, Head, Lane, Loans, Neighbour, Sent, Span, wide,
+};
 use plait_base::cache::{prefetch, prefetch_for_write};
 use plait_base::os::{Lineage, Mapping};
 use plait_base::{Error, Result, error};
@@ -43,6 +45,8 @@ pub struct ShmLane {
     /// The reader's position from which it no longer expects to sleep soon.
     wakeful_from: u64,
     talk: Talk,
+    /// How many slots the answer to the last records will likely take, until they are claimed.
+    answer_slots: u64,
     /// Why the lane has ended. It is reported once the ring is empty.
     failure: Option<Error>,
     peer_chunks: *const u8,
@@ -100,6 +104,7 @@ impl ShmLane {
             holds_chunk: false,
             wakeful_from: WAKEFUL_SLOTS,
             talk: Talk::default(),
+            answer_slots: 0,
             failure: None,
             peer_chunks: peer_pool.base().as_ptr(),
             _peer_pool: peer_pool,
@@ -150,7 +155,22 @@ impl ShmLane {
             // Without it, the loads in flight must be undone when the record comes.
             std::hint::spin_loop();
         }
+        self.talk.pauses += polls;
         polls * PAUSE_NS
+    }
+
+    /// Takes the next frame if it has just this head, and a short body that fills `room`. Returns the
+    /// body, or does nothing. It loads no slot ahead: so quick a reader stays close behind a stream's
+    /// writer, and taking its lines cost up to half the rate between far cores.
+    ///
+    /// # Safety
+    /// The room must be writable.
+    #[inline(always)]
+    pub unsafe fn take_short(&mut self, head: Head, room: Span) -> Option<Bytes> {
+        let body = record::read_short(&mut self.reader, head, room.len)?;
+        // SAFETY: the caller vouches for the room, and the body is as long and short.
+        unsafe { record::copy_short(body, room.addr) };
+        Some(body)
     }
 
     #[inline(never)]
@@ -171,9 +191,23 @@ impl ShmLane {
 
     /// Notes that records were read. If we sent one before them, we will likely answer these with
     /// another as long, and claiming its lines now hides their handling behind the lines' journey.
+    ///
+    /// A near peer that polls takes them back before a longer handling ends, which cost an active
+    /// message an eighth of its latency on an EPYC 7003. So on AMD, after a quick answer, the claim
+    /// is left to a caller that `claims_later`.
     #[inline(always)]
-    pub fn expect_answer(&mut self) {
-        let sent = self.talk.heard(self.writer.position());
+    pub fn expect_answer(&mut self, claims_later: bool) {
+        let defers = claims_later && self.talk.seems_near() && !wide::is_intel();
+        self.answer_slots = self.talk.heard(self.writer.position());
+        if !defers {
+            self.claim_answer();
+        }
+    }
+
+    /// Claims the lines of an [expected answer](Self::expect_answer), unless that is done.
+    #[inline(always)]
+    pub fn claim_answer(&mut self) {
+        let sent = std::mem::take(&mut self.answer_slots);
         if sent <= record::slots(INLINE_BYTES) as u64 {
             // The peer polls the first line, and would soon take it back.
             for slot in (0..sent).rev().filter_map(|ahead| self.writer.free_slot(ahead)) {

@@ -76,13 +76,29 @@ pub fn read(reader: &mut Reader<RingMemory>, pool: *const u8) -> Result<Option<(
         Some(place) if in_pool(place) && reader.advance(1) => pool.wrapping_add(offset_of(place)),
         _ => return Err(malformed(first, descriptor)),
     };
+    let frame = Frame::whole(read_head(&reader.memory, first), Bytes { addr, len });
+    Ok(Some((frame, place.is_some())))
+}
+
+/// Steps over the next record only if it has this head and `len` bytes, all in one slot.
+#[inline(always)]
+pub fn read_short(reader: &mut Reader<RingMemory>, head: Head, len: usize) -> Option<Bytes> {
+    let (first, found) = reader.peek()?;
+    let is_it = len <= WHOLE_FRAME
+        && found == descriptor(len, None)
+        && read_head(&reader.memory, first) == head;
+    let addr = reader.memory.slot(first).wrapping_add(BODY_AT);
+    (is_it && reader.advance(1)).then_some(Bytes { addr, len })
+}
+
+#[inline(always)]
+fn read_head(ring: &RingMemory, first: usize) -> Head {
     // SAFETY: the two words lie within the slot, and are aligned. Being volatile, they are read
     // once, whatever the peer writes there later.
-    let head = unsafe {
-        let words = slot.add(HEAD_AT).cast::<u64>();
+    unsafe {
+        let words = ring.slot(first).add(HEAD_AT).cast::<u64>();
         Head(words.read_volatile(), words.add(1).read_volatile())
-    };
-    Ok(Some((Frame::whole(head, Bytes { addr, len }), place.is_some())))
+    }
 }
 
 #[cold]

@@ -4,6 +4,8 @@ use std::mem;
 
 /// How many polls after a send count as waiting for its answer: some 2 us.
 const HOPEFUL_POLLS: u32 = 32;
+/// An answer takes about 5 pauses between cores that share a cache, and 18 between those that do not.
+const NEAR_PAUSES: u64 = 10;
 
 #[derive(Default)]
 pub struct Talk {
@@ -12,6 +14,8 @@ pub struct Talk {
     polled_at: u64,
     /// How many more polls count as waiting for an answer.
     hope: u32,
+    /// How often it has paused for records since it last read some.
+    pub pauses: u64,
 }
 
 impl Talk {
@@ -26,10 +30,16 @@ impl Talk {
         self.hope > 0
     }
 
+    /// Whether what has just come was as quick as only an answer from a near core is.
+    #[inline(always)]
+    pub fn seems_near(&self) -> bool {
+        self.pauses <= NEAR_PAUSES
+    }
+
     /// Returns how many slots were sent since the last time.
     #[inline(always)]
     pub fn heard(&mut self, position: u64) -> u64 {
-        (self.hope, self.polled_at) = (0, position);
+        (self.hope, self.pauses, self.polled_at) = (0, 0, position);
         position - mem::replace(&mut self.heard_at, position)
     }
 }
@@ -47,5 +57,15 @@ mod tests {
         assert_eq!([talk.spins(9), talk.spins(9)], [false, true]);
         assert_eq!(talk.heard(9), 9);
         assert!(!talk.spins(9), "it has its answer");
+    }
+
+    #[test]
+    fn each_answer_is_judged_by_its_own_wait() {
+        let mut talk = Talk::default();
+        let verdicts = [18, 5, 5, 40].map(|pauses| {
+            talk.pauses += pauses;
+            (talk.seems_near(), talk.heard(0)).0
+        });
+        assert_eq!(verdicts, [false, true, true, false]);
     }
 }
