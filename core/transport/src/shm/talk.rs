@@ -4,7 +4,7 @@ use std::mem;
 
 /// How many polls after a send count as waiting for its answer: some 2 us.
 const HOPEFUL_POLLS: u32 = 32;
-/// An answer takes about 5 pauses between cores that share a cache, and 18 between those that do not.
+/// Some 0.25 us. An answer takes 0.2 between cores that share a cache, and 0.6 between others.
 const NEAR_PAUSES: u64 = 10;
 
 #[derive(Default)]
